@@ -1,0 +1,1 @@
+"""The `freqrobust` commands: the only code that reads flags."""
