@@ -1,13 +1,57 @@
 """Packaging. `experiments/` is installed as `tf_freqrobust.experiments`."""
 
+import os
+import re
+from pathlib import Path
+
 from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+
+CORE = [
+    "absl-py>=2.1",
+    "huggingface_hub>=0.24",
+    "jinja2>=3.1",
+    "keras>=3.13.2",
+    "matplotlib>=3.9",
+    "numpy>=2.0",
+    "pillow>=11.0",
+    "safetensors>=0.4",
+    "scipy>=1.14",
+    "tqdm>=4.66",
+]
+TENSORFLOW = [
+    "importlib_resources>=6.4",  # tensorflow-datasets needs it and does not declare it.
+    "tensorflow>=2.20",
+    "tensorflow-datasets>=4.9.9",
+]
+EXTRAS = {
+    "cleverhans": ["cleverhans>=4.0"],
+    "jax": ["jax>=0.7.2"],
+    "sklearn": ["scikit-learn>=1.5"],
+    "tensorboard": ["tensorboard>=2.20"],
+}
+TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18"]
+
+# An extra can only add dependencies, and JAX runtimes such as Colab's TPUs need one left out.
+without_tensorflow = os.environ.get("FREQROBUST_WITHOUT_TENSORFLOW") == "1"
 
 setup(
     name="tf_freqrobust",
-    version="0.1.0",
+    version=re.findall(
+        r'__version__ = "(.+)"', (ROOT / "tf_freqrobust/__init__.py").read_text("utf-8")
+    )[0],
+    description="Shows at which frequencies an image classifier is fragile, and trains it there.",
+    license_expression="Apache-2.0",
     python_requires=">=3.11",
+    install_requires=CORE + (EXTRAS["jax"] if without_tensorflow else TENSORFLOW),
+    extras_require={
+        **EXTRAS,
+        "tests": TOOLS + [name for extra in EXTRAS.values() for name in extra],
+    },
     packages=[*find_packages(include=["tf_freqrobust*"]), "tf_freqrobust.experiments"],
     package_dir={"tf_freqrobust": "tf_freqrobust", "tf_freqrobust.experiments": "experiments"},
+    include_package_data=True,
     entry_points={"console_scripts": ["freqrobust=tf_freqrobust.experiments.main:run"]},
     # Where case is ignored, setuptools' `build/` is the same name as Bazel's `BUILD`.
     options={"build": {"build_base": ".build"}},
