@@ -1,0 +1,140 @@
+"""The verdicts of an adversarial evaluation."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_freqrobust.results import text
+from tf_freqrobust.results.intervals import wilson_interval
+from tf_freqrobust.results.result import Axis, Result, frozen
+
+
+class Stage(NamedTuple):
+    """How many examples one stage of an attack broke, and the single-image passes that it spent."""
+
+    name: str
+    broken: int
+    gradient_passes: int
+    forward_passes: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class AdversarialResult(Result):
+    """One verdict for each example. `values` is (clean accuracy, accuracy under attack).
+
+    Attributes:
+        labels: The true class of each example, in input order.
+        correct: Whether the model gets the unaltered example right.
+        robust: Whether it is correct and no attack broke it.
+        stages: What each stage of the attack broke and cost.
+        class_names: The names of the classes, in label order.
+        in_band_energy: The share of the perturbations' energy that lay in the threat's band.
+        loss: The loss that the attack climbed.
+
+    >>> result = AdversarialResult(labels=[0, 0, 1, 1], correct=[1, 1, 1, 0], robust=[1, 0, 0, 0])
+    >>> result.clean_accuracy, result.robust_accuracy
+    (0.75, 0.25)
+    """
+
+    labels: np.ndarray
+    correct: np.ndarray
+    robust: np.ndarray
+    stages: Sequence[Stage] = ()
+    class_names: Sequence[str] | None = None
+    in_band_energy: float | None = None
+    loss: str | None = None
+
+    name: str = "adversarial"
+    kind: str = "adversarial"
+    title: str = dataclasses.field(init=False)
+    quantity: str = dataclasses.field(init=False, default="accuracy")
+    fraction: bool = dataclasses.field(init=False, default=True)
+    values: np.ndarray = dataclasses.field(init=False)
+    axes: Sequence[Axis] = dataclasses.field(init=False)
+    count: int = dataclasses.field(init=False)
+    interval: np.ndarray = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        labels = frozen(self.labels, np.int32)
+        correct, robust = frozen(self.correct, bool), frozen(self.robust, bool)
+        if not (labels.ndim == 1 and labels.size and labels.shape == correct.shape == robust.shape):
+            raise ValueError(
+                "`labels`, `correct` and `robust` must each hold one value for each of at least one"
+                f" example; got the shapes {labels.shape}, {correct.shape} and {robust.shape}."
+            )
+        if np.any(robust & ~correct):
+            raise ValueError(
+                "`robust` must be false wherever `correct` is; pass `robust & correct`."
+            )
+        successes = np.array([correct.sum(), robust.sum()])
+        self._set(
+            labels=labels,
+            correct=correct,
+            robust=robust,
+            stages=tuple(Stage(name, *map(int, counts)) for name, *counts in self.stages),
+            class_names=None if self.class_names is None else tuple(map(str, self.class_names)),
+            in_band_energy=None if self.in_band_energy is None else float(self.in_band_energy),
+            title="Accuracy under attack" if self.restriction else "Robust accuracy",
+            values=successes / labels.size,
+            axes=[
+                ("measure", ["clean", "under restricted attack" if self.restriction else "robust"])
+            ],
+            count=labels.size,
+            interval=wilson_interval(successes, labels.size),
+        )
+        super().__post_init__()
+
+    @property
+    def clean_accuracy(self) -> float:
+        """The fraction of unaltered examples that the model gets right."""
+        return float(self.values[0])
+
+    @property
+    def robust_accuracy(self) -> float:
+        """The fraction that stays right under attack. A `restriction` makes it an overstatement."""
+        return float(self.values[1])
+
+    @property
+    def gradient_passes(self) -> int:
+        """The single-image gradients that all stages spent."""
+        return sum(stage.gradient_passes for stage in self.stages)
+
+    @property
+    def forward_passes(self) -> int:
+        """The single-image forward passes that all stages spent, beside those of the gradients."""
+        return sum(stage.forward_passes for stage in self.stages)
+
+    def per_class(self) -> Result:
+        """Both accuracies, shaped (class, measure), for each class that has an example."""
+        classes, index, trials = np.unique(self.labels, return_inverse=True, return_counts=True)
+        names = dict(enumerate(self.class_names or ()))
+        return Result.from_counts(
+            np.stack([np.bincount(index, self.correct), np.bincount(index, self.robust)], axis=1),
+            trials[:, None],
+            name=f"{self.name}_per_class",
+            kind="per_class",
+            title=f"{self.title} by class",
+            quantity=self.quantity,
+            axes=[("class", [names.get(label, str(label)) for label in classes]), *self.axes],
+            count=self.count,
+            arrays={"images": trials},
+            setting=self.setting,
+            restriction=self.restriction,
+            population=self.population,
+            provenance=self.provenance,
+        )
+
+    def stage_table(self) -> list[list[str]]:
+        """The stages as rows of text, under a header row."""
+        rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in self.stages]
+        return [["stage", "broke", "gradient passes", "forward passes"], *rows]
+
+    def _body(self) -> list[str]:
+        lines = super()._body()
+        if self.stages:
+            lines += ["", *text.table(self.stage_table())]
+        if self.in_band_energy is not None:
+            lines.append(f"Energy in the band: {self.format(self.in_band_energy)}")
+        return lines

@@ -1,0 +1,121 @@
+"""Results as text: aligned tables for people, and CSV for programs."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from tf_freqrobust.results.result import Result
+
+_MAX_PRINTED_ROWS, _MAX_PRINTED_COLUMNS = 100, 8
+
+
+def number(value: float, fraction: bool) -> str:
+    """A percentage, or four significant digits. Only a true 0 or 1 reads 0.0% or 100.0%."""
+    if math.isnan(value):
+        return "n/a"
+    if not fraction:
+        return f"{value:.4g}"
+    if 0 < value < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= value < 1 else f"{value:.1%}"
+
+
+def label(value: Any) -> str:
+    """An axis label as people read it."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def span(result: Result, bounds: Sequence[float] | np.ndarray) -> str:
+    """An interval in words."""
+    return " to ".join(result.format(bound) for bound in bounds)
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligns rows of text: the first column to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
+        for first, *rest in rows
+    ]
+
+
+def cells(result: Result) -> list[list[str]] | None:
+    """The values as rows of text under a header row, or None if they would not fit a page."""
+    shape = result.values.shape
+    if len(shape) == 2 and shape[0] <= _MAX_PRINTED_ROWS and shape[1] <= _MAX_PRINTED_COLUMNS:
+        down, across = result.axes
+        header = [f"{down.name} \\ {across.name}", *map(label, across.labels)]
+        grid = zip(down.labels, result.values, strict=True)
+        return [header, *([label(name), *map(result.format, row)] for name, row in grid)]
+    if len(shape) > 1 or result.values.size > _MAX_PRINTED_ROWS:
+        return None
+    rows = [[*(axis.name for axis in result.axes), result.quantity]]
+    rows[0] += ["95% interval"] * (result.interval is not None)
+    for index in np.ndindex(shape):
+        rows.append([*map(label, _labels(result, index)), result.format(result.values[index])])
+        if result.interval is not None:
+            rows[-1].append(span(result, result.interval[index]))
+    return rows
+
+
+def body(result: Result) -> list[str]:
+    """The values as a table or, where they are too many, their extremes; then the summary."""
+    lines = table(grid) if (grid := cells(result)) else _extremes(result)
+    if result.baseline is not None:
+        lines.append(f"clean {result.quantity}: {result.format(result.baseline)}")
+    return lines + [f"{name}: {result.format(value)}" for name, value in result.summary.items()]
+
+
+def _extremes(result: Result) -> list[str]:
+    lines = [
+        f"{result.quantity} by " + " x ".join(f"{a.name} ({len(a.labels)})" for a in result.axes)
+    ]
+    if np.isnan(result.values).all():
+        return lines
+    for word, find in (("lowest", np.nanargmin), ("highest", np.nanargmax)):
+        index = np.unravel_index(find(result.values), result.values.shape)
+        place = zip(result.axes, _labels(result, index), strict=True)
+        where = ", ".join(f"{axis.name} {label(name)}" for axis, name in place)
+        lines.append(f"{word}: {result.format(result.values[index])} at {where}")
+    return lines
+
+
+def _labels(result: Result, index: Sequence[Any]) -> list[Any]:
+    return [axis.labels[i] for axis, i in zip(result.axes, index, strict=True)]
+
+
+def rows(result: Result) -> Iterator[list[Any]]:
+    """A header, then one row for each value. Every row repeats the restriction and the subset."""
+    context: dict[str, Any] = {"images": result.count}
+    if result.population and result.population > result.count:
+        context["random subset of"] = result.population
+    if result.restriction:
+        context["restriction"] = result.restriction
+    bounds = [] if result.interval is None else ["low", "high"]
+    yield [*(axis.name for axis in result.axes), result.quantity, *bounds, *context]
+    for index in np.ndindex(result.values.shape):
+        interval = [] if result.interval is None else result.interval[index]
+        yield [*_labels(result, index), result.values[index], *interval, *context.values()]
+
+
+def csv_text(rows: Iterable[Iterable[Any]]) -> str:
+    """CSV in which no text is a formula: a quote goes before what a spreadsheet would run.
+
+    >>> csv_text([["=1+1", -2]])
+    "'=1+1,-2\\r\\n"
+    """
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows([_inert(cell) for cell in row] for row in rows)
+    return buffer.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
