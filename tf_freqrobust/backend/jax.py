@@ -1,0 +1,109 @@
+"""Gradients, compilation and devices on JAX."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+
+from tf_freqrobust.backend.shared import Placement, seed_variables
+
+
+def has_accelerator() -> bool:
+    """Whether a GPU or TPU does the computing."""
+    return jax.default_backend() != "cpu"
+
+
+def exact_matmul(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A matrix product with float32 accuracy, which TF32 and TPU products do not have."""
+    return jnp.matmul(jnp.float32(left), jnp.float32(right), precision="highest")
+
+
+def input_gradient(
+    function: Callable[[jax.Array], tuple[jax.Array, Any]], inputs: jax.Array
+) -> tuple[jax.Array, Any]:
+    """The gradient of the summed first output, zero where there is none, and the second output."""
+    losses, pull_back, auxiliary = jax.vjp(function, jnp.asarray(inputs), has_aux=True)
+    return pull_back(jnp.ones_like(losses))[0], auxiliary
+
+
+def replica_seed(seed: jax.Array) -> jax.Array:
+    """The seed itself: one draw covers the global batch, so each device gets its own part."""
+    return seed
+
+
+def inference_scope(
+    model: keras.Layer, images: jax.Array, draw: jax.Array
+) -> contextlib.AbstractContextManager[Any]:
+    """Gives the model's seed generators a state that depends on `images` and `draw`.
+
+    Their own state cannot advance inside a compiled loop, where every pass would draw the same.
+    """
+    digest = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(images).sum(), jnp.uint32)
+    salt = jnp.stack([digest, jnp.uint32(draw) << 16])
+    weights = [(weight, weight.value) for weight in model.weights]
+    seeds = [(seed, seed.value ^ salt) for seed in seed_variables(model)]
+    return keras.StatelessScope(weights + seeds)
+
+
+def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, jax.Array | None]:
+    """Calls a model, and notes what went into its final softmax or sigmoid.
+
+    JAX's traces hold neither as an operation, so the two functions are watched during the call.
+    """
+    seen: list[tuple[jax.Array, jax.Array]] = []
+
+    def watched(squash: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+        def record(logits: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+            seen.append((logits, squash(logits, *args, **kwargs)))
+            return seen[-1][1]
+
+        return record
+
+    with mock.patch.multiple(
+        jax.nn, softmax=watched(jax.nn.softmax), sigmoid=watched(jax.nn.sigmoid)
+    ):
+        outputs = call()
+    return outputs, next((logits for logits, squashed in seen if squashed is outputs), None)
+
+
+def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
+    """The devices that hold the model's weights, or else those of Keras' distribution."""
+    sharding = model.weights[0].value.sharding if model.weights else None
+    distribution = keras.distribution.distribution()
+    if isinstance(sharding, jax.sharding.NamedSharding):
+        mesh = sharding.mesh
+    elif distribution is not None:
+        mesh = distribution.device_mesh.backend_mesh
+    else:
+        return Placement(None, 1, xla=True)
+    over_batch = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(mesh.axis_names[0]))
+    return Placement(over_batch, mesh.axis_sizes[0], xla=True)
+
+
+class Program:
+    """`function(rows, shared)` over lists of arrays, with the rows split over the devices."""
+
+    def __init__(
+        self, function: Callable[..., list[jax.Array]], model: keras.Layer, placement: Placement
+    ) -> None:
+        self._weights = weights = model.weights
+        self._seeds = seeds = seed_variables(model)
+        self._sharding = placement.distribution
+
+        def stateless(values: list[jax.Array], rows: Any, shared: Any) -> list[jax.Array]:
+            with keras.StatelessScope(list(zip(weights + seeds, values, strict=True))):
+                return function(rows, shared)
+
+        self._compiled = jax.jit(stateless)
+
+    def __call__(
+        self, rows: Sequence[np.ndarray], shared: Sequence[np.ndarray], draw: int
+    ) -> list[np.ndarray]:
+        values = [weight.value for weight in self._weights]
+        values += [seed.numpy() ^ np.array([draw, 0], np.uint32) for seed in self._seeds]
+        return jax.device_get(self._compiled(values, jax.device_put(rows, self._sharding), shared))

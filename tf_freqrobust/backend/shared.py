@@ -1,0 +1,19 @@
+"""What both backends need to know about a model and its devices."""
+
+from typing import Any, NamedTuple
+
+import keras
+
+
+class Placement(NamedTuple):
+    """Where and how evaluation programs run."""
+
+    distribution: Any
+    replicas: int
+    xla: bool
+
+
+def seed_variables(model: keras.Layer) -> list[keras.Variable]:
+    """The states of the model's seed generators: its variables that are not weights."""
+    weights = {id(weight) for weight in model.weights}
+    return [variable for variable in model.variables if id(variable) not in weights]

@@ -1,0 +1,123 @@
+"""Gradients, compilation and replicas on TensorFlow."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_freqrobust.backend.shared import Placement, seed_variables
+
+_TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze"}
+
+
+def has_accelerator() -> bool:
+    """Whether a GPU or TPU is visible. Asking this way does not start the runtime."""
+    return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+def exact_matmul(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    """A matrix product with float32 accuracy, which TF32 and TPU products do not have."""
+    # TensorFlow has no per-operation precision, only a global switch that is the user's to set.
+    on_tpu = isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
+    dtype = tf.float64 if on_tpu or has_accelerator() else tf.float32
+    return tf.cast(tf.matmul(tf.cast(left, dtype), tf.cast(right, dtype)), tf.float32)
+
+
+def input_gradient(
+    function: Callable[[tf.Tensor], tuple[tf.Tensor, Any]], inputs: tf.Tensor
+) -> tuple[tf.Tensor, Any]:
+    """The gradient of the summed first output, zero where there is none, and the second output."""
+    inputs = tf.convert_to_tensor(inputs)
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(inputs)
+        losses, auxiliary = function(inputs)
+    try:
+        gradient = tape.gradient(losses, inputs, unconnected_gradients="zero")
+    except LookupError:  # An operation without a registered gradient, such as a JPEG codec.
+        gradient = tf.zeros_like(inputs)
+    return tf.convert_to_tensor(gradient), auxiliary
+
+
+def replica_seed(seed: tf.Tensor) -> tf.Tensor:
+    """Mixes the replica's id into a seed. Mirrored generators all hold the same state."""
+    context = tf.distribute.get_replica_context()
+    if context is None or context.num_replicas_in_sync == 1:
+        return seed
+    replica = tf.cast(context.replica_id_in_sync_group, seed.dtype)
+    return tf.bitwise.bitwise_xor(seed, tf.stack([replica * 1_000_003, tf.zeros_like(replica)]))
+
+
+def inference_scope(
+    model: keras.Layer, images: tf.Tensor, draw: tf.Tensor
+) -> contextlib.AbstractContextManager[Any]:
+    """Nothing to do here: seed generators advance by themselves, inside loops too."""
+    return contextlib.nullcontext()
+
+
+def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, tf.Tensor | None]:
+    """Calls a model, and finds in the graph what went into its final softmax or sigmoid."""
+    outputs = tensor = call()
+    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _TRANSPARENT_OPS:
+        tensor = tensor.op.inputs[0]
+    if tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Softmax", "Sigmoid"):
+        return outputs, tf.reshape(tensor.op.inputs[0], (-1, outputs.shape[-1]))
+    return outputs, None
+
+
+def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
+    """The current strategy, or else the one the model was built under. No XLA on a CPU."""
+    strategy = tf.distribute.get_strategy()
+    if not tf.distribute.has_strategy():
+        strategy = getattr(model, "distribute_strategy", None) or strategy
+    if jit_compile is None:
+        # On a CPU, XLA bypasses oneDNN and halves the speed of convolutions.
+        jit_compile = has_accelerator() and model.supports_jit
+    on_tpu = isinstance(strategy, tf.distribute.TPUStrategy)
+    return Placement(strategy, strategy.num_replicas_in_sync, jit_compile or on_tpu)
+
+
+class Program:
+    """`function(rows, shared)` over lists of arrays, with the rows split over the replicas."""
+
+    def __init__(
+        self, function: Callable[..., list[tf.Tensor]], model: keras.Layer, placement: Placement
+    ) -> None:
+        self._on_replica = tf.function(function, jit_compile=True) if placement.xla else function
+        self._placement = placement
+        self._seeds = seed_variables(model)
+        self._graphs: dict[int | None, Any] = {}
+
+    def __call__(
+        self, rows: Sequence[np.ndarray], shared: Sequence[np.ndarray], draw: int
+    ) -> list[np.ndarray]:
+        size = len(rows[0]) if self._placement.xla else None
+        if size not in self._graphs:
+            self._graphs[size] = tf.function(self._run, autograph=False).get_concrete_function(
+                [tf.TensorSpec((size, *array.shape[1:]), array.dtype) for array in rows],
+                [tf.TensorSpec(array.shape, array.dtype) for array in shared],
+            )
+        states = [seed.numpy() for seed in self._seeds]
+        try:
+            for seed, state in zip(self._seeds, states, strict=True):
+                seed.assign(state ^ np.array([draw, 0], state.dtype))
+            outputs = self._graphs[size](
+                [tf.constant(array) for array in rows], [tf.constant(array) for array in shared]
+            )
+        finally:
+            for seed, state in zip(self._seeds, states, strict=True):
+                seed.assign(state)
+        return [np.asarray(memoryview(output)) for output in outputs]
+
+    def _run(self, rows: list[tf.Tensor], shared: list[tf.Tensor]) -> list[tf.Tensor]:
+        strategy, replicas, _ = self._placement
+        if replicas == 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
+            return self._on_replica(rows, shared)
+        pieces = [tf.split(array, replicas) for array in rows]
+        shards = strategy.experimental_distribute_values_from_function(
+            lambda context: [piece[context.replica_id_in_sync_group] for piece in pieces]
+        )
+        # Collective gathers carry no booleans, so programs return numbers only.
+        return strategy.gather(strategy.run(self._on_replica, (shards, shared)), axis=0)
