@@ -1,0 +1,70 @@
+"""`load`: from the name of some data to a `Source`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from tf_freqrobust.data import checks, class_lists, npz
+from tf_freqrobust.data.request import Request
+from tf_freqrobust.data.resizing import Resizing, parse_size
+from tf_freqrobust.data.source import Source
+
+
+def load(
+    source: str | os.PathLike[str],
+    split: str = "test",
+    image_size: int | tuple[int, int] | None = None,
+    *,
+    channels: int | None = None,
+    resize: str = "crop",
+    interpolation: str = "bilinear",
+    class_names: Sequence[str] | str | os.PathLike[str] | None = None,
+    classes: int | None = None,
+    labelled: bool = True,
+    skip_broken: bool = False,
+    data_dir: str | os.PathLike[str] | None = None,
+    download: bool = False,
+) -> Source:
+    """Opens a set of images. Folders and TFDS sets are read from disk as they are used.
+
+    Args:
+        source: "sample" (6,000 images of Fashion-MNIST, embedded), a folder of class folders, an
+            `.npz` with `images` and `labels`, or the name of a TFDS data set.
+        split: "train", "test" or "validation". Data that has no splits is read whole, and its
+            provenance says `"split": None`.
+        image_size: One number or (height, width). By default, the size that the images have.
+        channels: 1 or 3. By default 3 for folders, and what is stored for other data.
+        resize: "crop" keeps the aspect ratio and the centre; "imagenet" keeps the central 7/8 of
+            that (256, then 224); "stretch" keeps the whole picture.
+        interpolation: "bilinear" or "bicubic", both with antialiasing.
+        class_names: The model's classes in label order, or a text file of them. Labels follow it.
+        classes: The model's number of classes. Data that disagrees with it is refused.
+        labelled: False ignores classes, and takes every image under a folder. For OOD data.
+        skip_broken: Leave out unreadable image files, and record them, where the default is to
+            stop. It costs one pass over the files.
+        data_dir: Where TFDS keeps its data.
+        download: Let TFDS download and prepare a data set that is not on disk.
+
+    >>> load("sample")
+    Source('sample', 1000 images of 28x28x1, 10 classes)
+    """
+    name = os.fspath(source)
+    request = Request(
+        name=name,
+        split=split,
+        resizing=Resizing(parse_size(image_size), channels, resize, interpolation),
+        class_names=None if class_names is None else class_lists.as_class_list(class_names),
+        classes=None if classes is None else checks.check_count("classes", classes),
+        labelled=labelled,
+        skip_broken=skip_broken,
+    )
+    if request.class_names and classes not in (None, len(request.class_names)):
+        raise ValueError(
+            f"`class_names` must name all {classes} classes of the model. "
+            f"Got {len(request.class_names)}: {class_lists.preview(request.class_names)}."
+        )
+    path = Path(name).expanduser()
+    if source == "sample":
+        checks.check_choice("split", split, ("train", "test"))
+        return npz.read(npz.SAMPLE_FILE, request)
+    return npz.read(path, request)

@@ -1,0 +1,95 @@
+"""Reads `.npz` files, and the sample that ships with the package."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tf_freqrobust.data import checks, class_lists
+from tf_freqrobust.data.request import Request
+from tf_freqrobust.data.source import Source
+
+SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
+MAX_UNPACKED_BYTES = 16 * 2**30
+
+
+def read(path: Path, request: Request) -> Source:
+    """Reads `images` and `labels`, or `x_train`, `y_train`, `x_test`... as Keras stores them."""
+    try:
+        arrays, split = _unpack(path, request)
+        images, pixel_range = _as_pixels(arrays["images"])
+        labels, names = None, None
+        if request.labelled:
+            labels, names = _labels_and_names(arrays)
+            labels, names = class_lists.follow_model(labels, names, request)
+        return Source.from_arrays(
+            images,
+            labels,
+            name=request.name,
+            class_names=names,
+            resizing=request.resizing,
+            origin={"format": "npz", "split": split, "stored_range": pixel_range},
+        )
+    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"Cannot use {path}: {error}") from error
+
+
+def _unpack(path: Path, request: Request) -> tuple[dict[str, np.ndarray], str | None]:
+    with zipfile.ZipFile(path) as archive:
+        sizes = {item.filename.removesuffix(".npy"): item.file_size for item in archive.infolist()}
+    split = None if "images" in sizes else request.split
+    keys = {"images": "images", "labels": "labels"}
+    if split is not None:
+        keys = {"images": f"x_{split}", "labels": f"y_{split}"}
+    if not request.labelled:
+        del keys["labels"]
+    if not sizes.keys() >= set(keys.values()):
+        raise ValueError(
+            f"it must hold the arrays `images` and `labels`, or `x_{request.split}` and "
+            f"`y_{request.split}`. It holds: {class_lists.preview(sizes) or 'nothing'}."
+        )
+    if request.labelled and "class_names" in sizes:
+        keys["class_names"] = "class_names"
+    # zipfile stops at the size that the archive declares, so this bounds the memory used.
+    unpacked = sum(sizes[key] for key in keys.values())
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"it unpacks to {math.ceil(unpacked / 2**30)} GiB, and the limit is "
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB. Store the images in class folders, which stream."
+        )
+    with np.load(path, allow_pickle=False) as archive:
+        return {role: np.asarray(archive[key]) for role, key in keys.items()}, split
+
+
+def _as_pixels(images: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    images = images[..., None] if images.ndim == 3 else images
+    checks.check_shape(images.shape)
+    if images.dtype == np.uint8:
+        return images, [0, 255]
+    least, greatest = checks.finite_extremes(images)
+    whole = images.dtype.kind in "iu"
+    if least >= 0 and greatest <= 255 and whole:
+        return images.astype(np.uint8), [0, 255]
+    if least >= -checks.RANGE_TOLERANCE and greatest <= 1 + checks.RANGE_TOLERANCE:
+        return images.astype(np.float32, copy=False), [0, 1]
+    # Standardised or overshooting floats stay far below this; no set of 0-255 pictures does.
+    if least >= 0 and 16 < greatest <= 255:
+        return np.divide(images, 255, dtype=np.float32), [0, 255]
+    raise ValueError(
+        f"`images` must be plain pixels, 0 to 255 or 0 to 1. Got values from {least:g} to "
+        f"{greatest:g}. Store them unstandardised, and describe the model's preprocessing instead."
+    )
+
+
+def _labels_and_names(arrays: dict[str, Any]) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    labels, names = arrays["labels"], None
+    if "class_names" in arrays:
+        names = class_lists.as_class_list(arrays["class_names"].astype(str).ravel().tolist())
+    if labels.dtype.kind in "SU":
+        found, positions = np.unique(labels.astype(str).ravel(), return_inverse=True)
+        names = names or tuple(found.tolist())
+        labels = class_lists.positions(found.tolist(), names, "`class_names`")[positions]
+    return checks.class_indices(labels, len(names) if names else None), names
