@@ -1,0 +1,6 @@
+"""The 15 common corruptions (Hendrycks and Dietterich, 2019), generated or as published."""
+
+from tf_freqrobust.corruptions.generate import corrupt
+from tf_freqrobust.corruptions.tables import NAMES, SEVERITIES
+
+__all__ = ["NAMES", "SEVERITIES", "corrupt"]
