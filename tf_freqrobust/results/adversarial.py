@@ -131,10 +131,14 @@ class AdversarialResult(Result):
         rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in self.stages]
         return [["stage", "broke", "gradient passes", "forward passes"], *rows]
 
-    def _body(self) -> list[str]:
-        lines = super()._body()
-        if self.stages:
-            lines += ["", *text.table(self.stage_table())]
+    def remarks(self) -> list[str]:
+        """The loss and the in-band energy, in words."""
+        lines = [f"Loss: {self.loss}."] if self.loss else []
         if self.in_band_energy is not None:
-            lines.append(f"Energy in the band: {self.format(self.in_band_energy)}")
+            share = self.format(self.in_band_energy)
+            lines.append(f"Of the energy that reached the images, {share} lay in the band.")
         return lines
+
+    def _body(self) -> list[str]:
+        stages = ["", *text.table(self.stage_table())] if self.stages else []
+        return [*super()._body(), *stages, *self.remarks()]

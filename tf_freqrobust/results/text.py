@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from tf_freqrobust.results.result import Result
+    from tf_freqrobust.results.result import Axis, Result
 
 _MAX_PRINTED_ROWS, _MAX_PRINTED_COLUMNS = 100, 8
 
@@ -59,7 +59,7 @@ def cells(result: Result) -> list[list[str]] | None:
     rows = [[*(axis.name for axis in result.axes), result.quantity]]
     rows[0] += ["95% interval"] * (result.interval is not None)
     for index in np.ndindex(shape):
-        rows.append([*map(label, _labels(result, index)), result.format(result.values[index])])
+        rows.append([*map(label, labels(result.axes, index)), result.format(result.values[index])])
         if result.interval is not None:
             rows[-1].append(span(result, result.interval[index]))
     return rows
@@ -81,14 +81,15 @@ def _extremes(result: Result) -> list[str]:
         return lines
     for word, find in (("lowest", np.nanargmin), ("highest", np.nanargmax)):
         index = np.unravel_index(find(result.values), result.values.shape)
-        place = zip(result.axes, _labels(result, index), strict=True)
+        place = zip(result.axes, labels(result.axes, index), strict=True)
         where = ", ".join(f"{axis.name} {label(name)}" for axis, name in place)
         lines.append(f"{word}: {result.format(result.values[index])} at {where}")
     return lines
 
 
-def _labels(result: Result, index: Sequence[Any]) -> list[Any]:
-    return [axis.labels[i] for axis, i in zip(result.axes, index, strict=True)]
+def labels(axes: Sequence[Axis], index: Sequence[Any]) -> list[Any]:
+    """The label that each axis gives to its part of `index`."""
+    return [axis.labels[i] for axis, i in zip(axes, index, strict=True)]
 
 
 def rows(result: Result) -> Iterator[list[Any]]:
@@ -102,7 +103,7 @@ def rows(result: Result) -> Iterator[list[Any]]:
     yield [*(axis.name for axis in result.axes), result.quantity, *bounds, *context]
     for index in np.ndindex(result.values.shape):
         interval = [] if result.interval is None else result.interval[index]
-        yield [*_labels(result, index), result.values[index], *interval, *context.values()]
+        yield [*labels(result.axes, index), result.values[index], *interval, *context.values()]
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:

@@ -1,0 +1,58 @@
+"""Draws a result, or the same measure of several runs."""
+
+import textwrap
+from collections.abc import Mapping
+
+import matplotlib
+
+from tf_freqrobust.reporting import canvas
+from tf_freqrobust.reporting.kinds import KINDS, OTHER
+from tf_freqrobust.reporting.runs import Measure, conditions, first
+from tf_freqrobust.results import Result
+
+
+def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
+    """Draws a result, or results of one kind by label on shared scales, as a pyplot figure.
+
+    >>> from tf_freqrobust.results import AdversarialResult
+    >>> weak = AdversarialResult(labels=[0, 1], correct=[1, 1], robust=[0, 0])
+    >>> figure = plot({"standard": weak, "trained": weak.replace(robust=[1, 0])})
+    >>> figure.get_suptitle().splitlines()
+    ['Robust accuracy', '2 images']
+    """
+    from matplotlib import pyplot
+
+    measure = {"": results} if isinstance(results, Result) else dict(results)
+    sorts = {(result.kind, result.restriction) for result in measure.values()}
+    if len(sorts) != 1:
+        raise ValueError(
+            f"`results` must share one kind and one restriction; got {sorted(map(str, sorts))}."
+            " Plot them one at a time."
+        )
+    if len(measure) > 1 and KINDS.get(first(measure).kind, OTHER).alone:
+        raise ValueError(
+            f"`results` of the kind {first(measure).kind!r} do not fit in one figure; got"
+            f" {len(measure)}. Plot them one at a time."
+        )
+    figure = pyplot.figure(FigureClass=canvas.Canvas, layout="constrained")
+    assert isinstance(figure, canvas.Canvas)
+    draw(figure, measure)
+    width, height = figure.get_size_inches()
+    lines = [first(measure).heading, *conditions(measure)]
+    lines = [part for line in lines for part in textwrap.wrap(line, int(12 * width))]
+    figure.set_size_inches(width, height + 0.2 * len(lines))
+    figure.suptitle("\n".join(lines), size=10, color=canvas.INK, parse_math=False, usetex=False)
+    return figure
+
+
+def png(measure: Measure) -> bytes:
+    """The measure's figure without a title, leaving pyplot alone."""
+    figure = canvas.Canvas(layout="constrained")
+    draw(figure, measure)
+    return figure.png()
+
+
+def draw(figure: canvas.Canvas, measure: Measure) -> None:
+    """Sizes `figure` and draws the measure on it."""
+    with matplotlib.rc_context(canvas.STYLE):
+        KINDS.get(first(measure).kind, OTHER).draw(figure, measure)

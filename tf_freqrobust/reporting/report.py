@@ -1,0 +1,175 @@
+"""The self-contained HTML report."""
+
+import base64
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import numpy as np
+
+import tf_freqrobust
+from tf_freqrobust.reporting import findings, plots, tables
+from tf_freqrobust.reporting.kinds import KINDS, OTHER
+from tf_freqrobust.reporting.runs import Measure, Run, Runs, as_runs, conditions, first, measures
+from tf_freqrobust.reporting.tables import Table
+from tf_freqrobust.results import AdversarialResult, text, write_atomically
+from tf_freqrobust.results.files import PathLike
+
+
+class Tile(NamedTuple):
+    """A headline figure."""
+
+    name: str
+    value: str
+    details: Sequence[str]
+
+
+@dataclasses.dataclass
+class Exhibit:
+    """A heading over a figure or tables, with a caption, and the figure's numbers on request."""
+
+    heading: str
+    conditions: Sequence[str]
+    caption: str
+    image: str | None = None
+    tables: list[Table] = dataclasses.field(default_factory=list)
+    numbers: Table | None = None
+
+
+def write_report(
+    runs: Any, path: PathLike, *, title: str | None = None, command: str | None = None
+) -> Path:
+    """Writes one HTML file that needs no network and no script, and returns its path.
+
+    Args:
+        runs: One run's results (a result, a list, or what `results.load` returns), or a mapping of
+            labels to such runs, which are then compared side by side on shared scales.
+        path: The file to write, atomically.
+        title: The page's heading.
+        command: The command that repeats the run, if the results' provenance lacks it.
+
+    >>> import tempfile
+    >>> result = AdversarialResult(labels=[0, 1], correct=[1, 1], robust=[1, 0])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = write_report(result, f"{folder}/report.html").read_text("utf-8")
+    >>> "An attack takes accuracy from 100.0% to 50.0%." in page
+    True
+    """
+    runs = as_runs(runs)
+    is_comparison, run = len(runs) > 1, next(iter(runs.values()))
+    summary = tables.summary(runs)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tf_freqrobust.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        title=title or ("Robustness comparison" if is_comparison else "Robustness report"),
+        subject=list(runs) if is_comparison else _subject(run),
+        tiles=[] if is_comparison else list(_tiles(run)),
+        summary=summary if is_comparison and len(summary.rows[0]) > 1 else None,
+        findings=findings.compare(runs) if is_comparison else findings.describe(run),
+        cautions=findings.cautions(runs),
+        sections=_sections(runs),
+        classes=[_classes(measure) for measure in measures(runs, "adversarial")],
+        commands=_commands(runs, command),
+        provenance={label: _provenance(run) for label, run in runs.items()},
+        version=tf_freqrobust.__version__,
+    )
+    with write_atomically(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return Path(path)
+
+
+def _subject(run: Run) -> list[str]:
+    """The names of the model and the data, where the provenance has them."""
+    names = {}
+    for result in run.values():
+        for key in ("model", "data"):
+            value = result.provenance.get(key)
+            if name := value.get("name") if isinstance(value, dict) else value:
+                names.setdefault(key, f"{key.capitalize()}: {name}")
+    return [names[key] for key in ("model", "data") if key in names]
+
+
+def _tiles(run: Run) -> Iterator[Tile]:
+    attacks = [result for result in run.values() if isinstance(result, AdversarialResult)]
+    for index, result in enumerate(sorted(attacks, key=lambda result: bool(result.restriction))):
+        clean, attacked = (f"95% interval {text.span(result, pair)}" for pair in result.interval)
+        if index == 0:
+            yield Tile("Clean accuracy", result.format(result.values[0]), [clean, result.sample])
+        yield Tile(result.heading, result.format(result.values[1]), [attacked, result.conditions])
+    for other in run.values():
+        if other.kind == "corruptions":
+            mean = other.format(np.nanmean(other.values))
+            yield Tile("Error with corruptions", mean, ["lower is better", other.sample])
+        elif other.kind == "ood":
+            area = other.format(tables.auroc(other)[0])
+            yield Tile("Unknown classes, AUROC", area, ["50% is guessing", other.sample])
+
+
+def _sections(runs: Runs) -> dict[str, list[Exhibit]]:
+    order = {kind: place for place, kind in enumerate(KINDS)}
+    sections: dict[str, list[Exhibit]] = {}
+    for measure in sorted(measures(runs), key=lambda m: order.get(first(m).kind, len(order))):
+        kind = KINDS.get(first(measure).kind, OTHER)
+        parts = [{run: result} for run, result in measure.items()] if kind.alone else [measure]
+        sections.setdefault(kind.section, []).extend(_exhibit(part, len(runs)) for part in parts)
+    return sections
+
+
+def _exhibit(measure: Measure, run_count: int) -> Exhibit:
+    result = first(measure)
+    kind = KINDS.get(result.kind, OTHER)
+    owner = f"{next(iter(measure))}: " if len(measure) == 1 < run_count else ""
+    exhibit = Exhibit(owner + result.heading, conditions(measure), kind.caption)
+    numbers = None if kind.alone else tables.values(measure)
+    if numbers and kind.tabular and (len(measure) == 1 or result.values.ndim > 1):
+        exhibit.tables.append(numbers)
+    else:
+        shown = measure if len(measure) > 1 else {"": result}
+        exhibit.image, exhibit.numbers = base64.b64encode(plots.png(shown)).decode(), numbers
+    if stages := tables.stages(measure):
+        exhibit.tables.append(stages)
+    return exhibit
+
+
+def _classes(measure: Measure) -> Exhibit:
+    caption = "The weakest classes come first. With few images in a class, its figures are rough."
+    heading = first(measure).heading
+    return Exhibit(heading, conditions(measure), caption, tables=[tables.classes(measure)])
+
+
+def _commands(runs: Runs, command: str | None) -> list[str]:
+    recorded = [r.provenance.get("command") for run in runs.values() for r in run.values()]
+    return list(dict.fromkeys(filter(None, [*recorded, command])))
+
+
+def _provenance(run: Run) -> dict[str, dict[str, str]]:
+    """What all of a run's results share, then what is particular to each."""
+    records = {name: dict(_flattened(result.provenance)) for name, result in run.items()}
+    shared = {
+        key: value
+        for key, value in next(iter(records.values())).items()
+        if all(record.get(key) == value for record in records.values())
+    }
+    groups = {"": shared}
+    for name, record in records.items():
+        groups[name] = {key: value for key, value in record.items() if key not in shared}
+    return {name: group for name, group in groups.items() if group}
+
+
+def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def spelled(value: Any, nested: bool) -> str:
+        if isinstance(value, dict):
+            inner = ", ".join(f"{k}: {spelled(v, True)}" for k, v in value.items() if v is not None)
+            return f"({inner})" if nested else inner
+        return str(value)
+
+    for key, value in provenance.items():
+        if key != "command" and value not in (None, {}):
+            yield key.replace("_", " "), spelled(value, False)

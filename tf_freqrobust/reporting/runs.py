@@ -1,0 +1,71 @@
+"""How results are gathered: by run for tables, and by measure for figures."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tf_freqrobust.results import Result
+
+Run = Mapping[str, Result]
+"""One run's results by name, as `results.load` returns them."""
+Runs = Mapping[str, Run]
+"""Runs by label. A run that is shown alone has the label ""."""
+Measure = Mapping[str, Result]
+"""One measure's result in each run that has it, by the run's label."""
+
+
+def as_runs(given: Any) -> Runs:
+    """Accepts a result, one run (a mapping or a list of results), or runs by label."""
+    if isinstance(given, Mapping) and not any(isinstance(v, Result) for v in given.values()):
+        runs = {str(label): _as_run(run) for label, run in given.items()}
+    else:
+        runs = {"": _as_run(given)}
+    if not runs or not all(runs.values()):
+        raise ValueError("`runs` must hold at least one run, and each run a result; got none.")
+    return runs
+
+
+def _as_run(given: Any) -> Run:
+    if isinstance(given, Result):
+        return {given.name: given}
+    is_listing = isinstance(given, Iterable) and not isinstance(given, Mapping)
+    items = list(given.values() if isinstance(given, Mapping) else given if is_listing else [given])
+    if not all(isinstance(item, Result) for item in items):
+        raise ValueError(
+            "`runs` must be results, or a mapping of labels to results; got a"
+            f" {type(given).__name__} of something else. Open a folder with `results.load`."
+        )
+    if isinstance(given, Mapping):
+        return given
+    run = {item.name: item for item in items}
+    if len(run) < len(items):
+        raise ValueError(
+            "The results of one run need different names; got"
+            f" {[item.name for item in items]}. Rename one with `result.replace(name=...)`."
+        )
+    return run
+
+
+def measures(runs: Runs, kind: str | None = None) -> list[Measure]:
+    """Matches results across runs. Results under different restrictions are never matched."""
+    matched: dict[tuple[Any, ...], dict[str, Result]] = {}
+    for label, run in runs.items():
+        for name, result in run.items():
+            if kind in (None, result.kind):
+                key = (name, result.kind, result.restriction, result.values.ndim)
+                matched.setdefault(key, {})[label] = result
+    return list(matched.values())
+
+
+def first(measure: Measure) -> Result:
+    """The result whose title and axes stand for the measure."""
+    return next(iter(measure.values()))
+
+
+def conditions(measure: Measure) -> list[str]:
+    """The conditions of a measure: one line if the runs agree, else one for each variant."""
+    sharing: dict[str, list[str]] = {}
+    for label, result in measure.items():
+        sharing.setdefault(result.conditions, []).append(label)
+    if len(sharing) == 1:
+        return list(sharing)
+    return [f"{', '.join(labels)}: {line}" for line, labels in sharing.items()]
