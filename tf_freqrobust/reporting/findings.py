@@ -176,12 +176,12 @@ def _ood(result: Result) -> Iterator[Finding]:
 def _amplitude_phase(result: Result) -> Iterator[Finding]:
     assert result.interval is not None
     lowest = _lowest_apart(result.interval)
-    lead = {
+    leads: dict[tuple[int, ...], str] = {
         (1,): "The model follows an image's phase (outlines) more than its amplitude (texture).",
         (0,): "The model follows an image's amplitude (texture) more than its phase (outlines).",
-    }.get(tuple(lowest), "Neither phase nor amplitude clearly decides the model's answer.")
+    }
     yield Finding(
-        lead,
+        leads.get(tuple(lowest), "Neither phase nor amplitude clearly decides the model's answer."),
         f"Mixed with an image of another class, {_figure(result, 0)} stay right with their own"
         f" phase, and {_figure(result, 1)} with their own amplitude. Measured on {result.sample}.",
     )

@@ -87,7 +87,7 @@ def write_report(
 
 def _subject(run: Run) -> list[str]:
     """The names of the model and the data, where the provenance has them."""
-    names = {}
+    names: dict[str, str] = {}
     for result in run.values():
         for key in ("model", "data"):
             value = result.provenance.get(key)

@@ -15,7 +15,10 @@ Measure = Mapping[str, Result]
 
 def as_runs(given: Any) -> Runs:
     """Accepts a result, one run (a mapping or a list of results), or runs by label."""
-    if isinstance(given, Mapping) and not any(isinstance(v, Result) for v in given.values()):
+    # In a run, results lie under their own names. Any other key is a run's label.
+    if isinstance(given, Mapping) and not any(
+        isinstance(value, Result) and value.name == key for key, value in given.items()
+    ):
         runs = {str(label): _as_run(run) for label, run in given.items()}
     else:
         runs = {"": _as_run(given)}

@@ -111,8 +111,8 @@ def embedding(figure: Figure, measure: Measure) -> None:
     for axes, points in zip(canvas.panels(figure, ranges), result.values, strict=True):
         # Hollow markers of different shapes stay visible where two kinds coincide.
         handles = [
-            axes.scatter(*group.T, s=16, marker=marker, fc="none", ec=colour, lw=0.8, alpha=0.8)
-            for group, marker, colour in zip(points, "os^D", canvas.colours(4), strict=False)
+            axes.scatter(x, y, s=16, marker=marker, fc="none", ec=colour, lw=0.8, alpha=0.8)
+            for (x, y), marker, colour in zip(points.mT, "os^D", canvas.colours(4), strict=False)
         ]
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
@@ -128,7 +128,7 @@ def _line_and_panels(figure: Figure, measure: Measure) -> tuple[Axes, list[Axes]
     rows, columns = canvas.grid_shape(len(measure))
     heights = [3.0, rows * min(3.0, 0.6 + 7.2 / columns)]
     figure.set_size_inches(canvas.WIDTH, sum(heights))
-    above, below = figure.subfigures(2, height_ratios=heights)
+    above, below = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=heights))
     return above.add_subplot(), canvas.panels(below, list(measure))
 
 

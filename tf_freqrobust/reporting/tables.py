@@ -116,7 +116,8 @@ def values(measure: Measure) -> Table | None:
 
 def classes(measure: Measure) -> Table:
     """Both accuracies of each class in each run, with the first run's weakest classes first."""
-    header, by_class = ["class"], {}  # type: ignore[var-annotated]
+    header = ["class"]
+    by_class: dict[tuple[int, str], list[str]] = {}
     for index, (run, result) in enumerate(measure.items()):
         assert isinstance(result, AdversarialResult)
         table = result.per_class()

@@ -83,7 +83,7 @@ def _extremes(result: Result) -> list[str]:
         index = np.unravel_index(find(result.values), result.values.shape)
         place = zip(result.axes, labels(result.axes, index), strict=True)
         where = ", ".join(f"{axis.name} {label(name)}" for axis, name in place)
-        lines.append(f"{word}: {result.format(result.values[index])} at {where}")
+        lines.append(f"{word}: {result.format(result.values.item(index))} at {where}")
     return lines
 
 
@@ -102,7 +102,7 @@ def rows(result: Result) -> Iterator[list[Any]]:
     bounds = [] if result.interval is None else ["low", "high"]
     yield [*(axis.name for axis in result.axes), result.quantity, *bounds, *context]
     for index in np.ndindex(result.values.shape):
-        interval = [] if result.interval is None else result.interval[index]
+        interval: Any = [] if result.interval is None else result.interval[index]
         yield [*labels(result.axes, index), result.values[index], *interval, *context.values()]
 
 
