@@ -1,13 +1,17 @@
 """`load`: from the name of some data to a `Source`."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf_freqrobust.data import checks, class_lists, npz
+from tf_freqrobust.data import checks, class_lists, folders, npz, tfds
 from tf_freqrobust.data.request import Request
 from tf_freqrobust.data.resizing import Resizing, parse_size
 from tf_freqrobust.data.source import Source
+
+# name[/config][:version]
+TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.+-]+)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
 
 
 def load(
@@ -67,4 +71,14 @@ def load(
     if source == "sample":
         checks.check_choice("split", split, ("train", "test"))
         return npz.read(npz.SAMPLE_FILE, request)
-    return npz.read(path, request)
+    if name and path.is_dir():
+        return folders.read(path, request)
+    if path.suffix.lower() == ".npz":
+        return npz.read(path, request)
+    if path.is_file() or not isinstance(source, str) or not TFDS_NAME.fullmatch(name):
+        problem = "is another kind of file" if path.is_file() else "does not exist"
+        raise ValueError(
+            'The data must be "sample", a folder of class folders, an .npz file or a TFDS name. '
+            f"Got {name!r}, which {problem}."
+        )
+    return tfds.read(request, data_dir, download)

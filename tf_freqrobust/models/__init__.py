@@ -5,7 +5,9 @@ from collections.abc import Callable
 import keras
 
 from tf_freqrobust.models.convnets import all_conv_net, densenet, small_cnn, vgg16
+from tf_freqrobust.models.preprocessing import PREPROCESSING, image_shape, with_preprocessing
 from tf_freqrobust.models.resnets import preact_resnet18, resnet18, resnet50, resnext29, wide_resnet
+from tf_freqrobust.models.saving import class_names, load, save
 
 # Each takes `input_shape`, `classes` and the keyword `width`.
 BY_NAME: dict[str, Callable[..., keras.Model]] = {
@@ -22,13 +24,19 @@ BY_NAME: dict[str, Callable[..., keras.Model]] = {
 
 __all__ = [
     "BY_NAME",
+    "PREPROCESSING",
     "all_conv_net",
+    "class_names",
     "densenet",
+    "image_shape",
+    "load",
     "preact_resnet18",
     "resnet18",
     "resnet50",
     "resnext29",
+    "save",
     "small_cnn",
     "vgg16",
     "wide_resnet",
+    "with_preprocessing",
 ]
