@@ -37,6 +37,10 @@ class Classifier:
     probabilities: bool = False
     draws: int = 1
 
+    @property
+    def single_draw(self) -> "Classifier":
+        return dataclasses.replace(self, draws=1)
+
     def predict(self, images: Tensor, training: bool = False) -> Prediction:
         """One plain call of the model."""
         outputs, logits = backend.call_unsquashed(lambda: self.model(images, training=training))
@@ -81,7 +85,7 @@ class Classifier:
     def _mean(self, one_draw: Callable[[Tensor], Any]) -> Any:
         if self.draws == 1:
             return one_draw(0)
-        total = ops.fori_loop(
+        total = backend.loop(
             1,
             self.draws,
             lambda draw, total: keras.tree.map_structure(ops.add, total, one_draw(draw)),

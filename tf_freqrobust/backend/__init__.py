@@ -1,10 +1,12 @@
 """The few things that `keras.ops` cannot say, once for TensorFlow and once for JAX."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import keras
 
 Tensor: TypeAlias = Any
+State = TypeVar("State")
 
 if keras.backend.backend() == "tensorflow":
     from tf_freqrobust.backend import tensorflow as _active
@@ -29,3 +31,25 @@ replica_seed = _active.replica_seed
 def next_seed(generator: keras.random.SeedGenerator) -> Tensor:
     """Draws a seed that differs from replica to replica, as the generator's own does not."""
     return replica_seed(generator.next())
+
+
+def loop(
+    start: int | Tensor, stop: int | Tensor, body: Callable[[Tensor, State], State], state: State
+) -> State:
+    """`ops.fori_loop` for nested states that may hold None."""
+    if isinstance(start, int) and isinstance(stop, int) and stop - start == 1:
+        return body(start, state)
+    leaves = keras.tree.flatten(state)
+
+    def packed(tensors: list[Tensor]) -> State:
+        remaining = iter(tensors)
+        filled = [None if leaf is None else next(remaining) for leaf in leaves]
+        return keras.tree.pack_sequence_as(state, filled)
+
+    def flat_body(iteration: Tensor, tensors: list[Tensor]) -> list[Tensor]:
+        moved = keras.tree.flatten(body(iteration, packed(tensors)))
+        moved = [tensor for tensor in moved if tensor is not None]
+        return [_active.shaped_like(new, old) for new, old in zip(moved, tensors, strict=True)]
+
+    tensors = [leaf for leaf in leaves if leaf is not None]
+    return packed(keras.ops.fori_loop(start, stop, flat_body, tensors))

@@ -31,6 +31,11 @@ def input_gradient(
     return pull_back(jnp.ones_like(losses))[0], auxiliary
 
 
+def shaped_like(tensor: jax.Array, like: jax.Array) -> jax.Array:
+    """The tensor itself: JAX never loses a shape."""
+    return tensor
+
+
 def replica_seed(seed: jax.Array) -> jax.Array:
     """The seed itself: one draw covers the global batch, so each device gets its own part."""
     return seed

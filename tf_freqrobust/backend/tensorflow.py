@@ -41,6 +41,11 @@ def input_gradient(
     return tf.convert_to_tensor(gradient), auxiliary
 
 
+def shaped_like(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Restores the static shape that a loop's state must keep, and that reshapes can lose."""
+    return tf.ensure_shape(tensor, like.shape)
+
+
 def replica_seed(seed: tf.Tensor) -> tf.Tensor:
     """Mixes the replica's id into a seed. Mirrored generators all hold the same state."""
     context = tf.distribute.get_replica_context()

@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency.projectors import Projector
 from tf_freqrobust.threat.rows import TINY
@@ -29,7 +30,7 @@ def furthest(
             moved.append(state + push + _RELAXATION * (part_filter(2.0 * boxed - state) - boxed))
         return moved
 
-    states = ops.fori_loop(0, passes, solver_pass, blocks.split(memory))
+    states = backend.loop(0, passes, solver_pass, blocks.split(memory))
     # The pull only decides where no pass has run. After one, the state is far larger.
     points = [
         _unit(part_filter(_clip(state + 1e-3 * pull)), ops.max) * ops.sign(_size(pull, ops.max))

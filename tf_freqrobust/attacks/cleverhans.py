@@ -1,0 +1,83 @@
+"""Lets CleverHans' TF2 attacks run under a threat, with our checks on what they return."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_freqrobust.attacks.attack import Attack
+from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.backend import Tensor
+from tf_freqrobust.frequency import BandMix
+
+
+@dataclasses.dataclass(frozen=True, init=False, repr=False)
+class CleverHans(Attack):
+    """Runs a function of `cleverhans.tf2.attacks`, given with its own options.
+
+    The function sees images in [0, 1] and logits. Its `eps`, `norm`, `y`, `clip_min` and
+    `clip_max` come from the threat and the data, and its gradients are filtered to the threat's
+    band. What it returns is projected into the threat before the model judges it. Its random
+    numbers are TensorFlow's own, so `keras.utils.set_random_seed` fixes them, and `seed` does not.
+
+        attack = CleverHans(projected_gradient_descent, eps_iter=0.01, nb_iter=40)
+    """
+
+    function: Callable[..., Any]
+    options: Mapping[str, Any]
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise ValueError("CleverHans' attacks need KERAS_BACKEND=tensorflow.")
+        if taken := {"eps", "norm", "y", "clip_min", "clip_max", "targeted"} & set(options):
+            raise ValueError(f"{sorted(taken)} come from the threat and the data. Leave them out.")
+        object.__setattr__(self, "function", function)
+        object.__setattr__(self, "options", options)
+
+    def run(self, search: Search) -> None:
+        import tensorflow as tf
+
+        threat, classifier = search.threat, search.runner.findings.classifier
+        if isinstance(threat.gradient_band, BandMix):
+            raise ValueError("CleverHans' attacks cannot mix bands. Use PGD() for a BandMix.")
+        bands = [band for band in (threat.gradient_band, threat.band) if band is not None]
+        low, span = threat.value_range[0], threat.value_range[1] - threat.value_range[0]
+
+        # A graph, since only there can the logits be taken from before a softmax.
+        logits = tf.function(lambda x: classifier.logits(low + span * x), reduce_retracing=True)
+
+        @tf.custom_gradient
+        def watched(images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            def backward(gradient: Tensor) -> Tensor:
+                search.spend(gradients=gradient.shape[0] or 0, forwards=-(gradient.shape[0] or 0))
+                for band in bands:
+                    gradient = band.filter(gradient)
+                return gradient
+
+            search.spend(forwards=images.shape[0] or 0)
+            return tf.identity(images), backward
+
+        parameters = inspect.signature(self.function).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        # SPSA attacks one image at a time.
+        size = 1 if "spsa_samples" in parameters else search.runner.batch_size
+        for rows in np.split(survivors := search.survivors, range(size, len(survivors), size)):
+            clean = (search.images[rows] - low) / span
+            given = {"y": tf.constant(search.labels[rows]), "clip_min": 0.0, "clip_max": 1.0}
+            norm = np.inf if threat.norm == "linf" else 2
+            if takes_any and "eps" not in parameters:  # Carlini-Wagner, which has no ball.
+                given["y"] = tf.one_hot(given["y"], search.runner.classes)
+            else:
+                given |= {"eps": threat.epsilon, "norm": norm}
+                given = {name: value for name, value in given.items() if name in parameters}
+            found = self.function(
+                lambda images: logits(watched(images)), tf.constant(clean), **given, **self.options
+            )
+            search.submit(rows, (np.asarray(found) - clean) * span)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"CleverHans({getattr(self.function, '__name__', self.function)}{options})"

@@ -1,0 +1,230 @@
+"""Projected gradient ascent, in one step or many."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from tf_freqrobust import backend
+from tf_freqrobust.attacks import losses
+from tf_freqrobust.attacks.attack import Attack, check_positive
+from tf_freqrobust.attacks.losses import Loss, Objective
+from tf_freqrobust.attacks.run import Best, Run, Scene, choose, stretches
+from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.backend import Tensor
+from tf_freqrobust.classifier import Classifier
+from tf_freqrobust.data.checks import check_choice, check_count
+from tf_freqrobust.threat import Geometry, Position
+
+
+class AscentState(NamedTuple):
+    best: Best
+    position: Position
+    previous: Tensor | None
+    """The perturbation before this one, where there is momentum."""
+
+    @classmethod
+    def at(cls, search: Search, delta: np.ndarray, momentum: bool = False) -> "AscentState":
+        memory = np.zeros_like(delta) if search.geometry.remembers else None
+        best = Best.before(delta, search.runner.classes)
+        return cls(best, Position(delta, memory), delta if momentum else None)
+
+
+class Ascent(NamedTuple):
+    """Takes the gradient where it stands, and steps. Step sizes fall along half a cosine."""
+
+    objective: Objective
+    first_step: float
+    last_step: float
+    steps: float
+    spares_clipped: bool = False
+    """Whether pixels at the end of their range get no share of an L2 step, as they do in PGD."""
+
+    @property
+    def passes(self) -> tuple[int, int]:
+        return 1, 0
+
+    def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
+        delta = state.position.delta
+        gradient, here = scene.gradient(self.objective, delta)
+        if self.spares_clipped:
+            gradient = scene.geometry.useful(gradient, delta, scene.examples.images)
+        remaining = (1 + ops.cos(math.pi * ops.cast(iteration, "float32") / self.steps)) / 2
+        size = self.last_step + (self.first_step - self.last_step) * remaining
+        position = scene.geometry.step(state.position, gradient, size, scene.examples.images)
+        best = choose(here.beats(state.best), here, state.best)
+        if state.previous is None:
+            return AscentState(best, position, None)
+        moved = scene.with_momentum(state.previous, delta, position.delta, iteration == 0)
+        return AscentState(best, position._replace(delta=moved), delta)
+
+
+def attempts(
+    search: Search, restarts: int, target_classes: int
+) -> Iterator[tuple[np.ndarray, np.ndarray | None, tuple[int, int]]]:
+    """The survivors, their targets and a key for their random start, for each run of an attack."""
+    ranked = search.likeliest(target_classes) if target_classes and search.targets is None else None
+    for restart in range(restarts):
+        for rank in range(1 if ranked is None else ranked.shape[1]):
+            rows = search.survivors
+            if len(rows):
+                yield rows, None if ranked is None else ranked[rows, rank], (restart, rank)
+
+
+@dataclasses.dataclass(frozen=True)
+class PGD(Attack):
+    """Projected gradient descent (Madry et al., 2018): `delta <- project(delta + step)`.
+
+    Args:
+        steps: Gradient steps in each run.
+        relative_step: The size of a step, as a share of epsilon.
+        random_start: Whether a run starts at a random point of the threat, or at the image.
+        restarts: Runs in all. Each attacks only what the earlier ones left.
+        loss: "ce" (cross-entropy), "margin" or "dlr".
+        target_classes: If above 0, there is a run toward each of that many likeliest wrong classes.
+    """
+
+    steps: int = 10
+    relative_step: float = 0.25
+    random_start: bool = True
+    restarts: int = 1
+    loss: str = "ce"
+    target_classes: int = 0
+
+    takes_targets: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        check_positive("relative_step", self.relative_step)
+        check_count("restarts", self.restarts)
+        check_choice("loss", self.loss, losses.NAMES)
+        check_count("target_classes", self.target_classes, minimum=0)
+
+    def run(self, search: Search) -> None:
+        size = float(self.relative_step)
+        ascent = Ascent(search.objective(self.loss), size, size, float(self.steps))
+        for rows, targets, key in attempts(search, self.restarts, self.target_classes):
+            # Restarts from the image itself would all be the same run.
+            if self.random_start or key[0]:
+                start = search.random_starts(rows, *key)
+            else:
+                start = np.zeros_like(search.images[rows])
+            run = Run(search, rows, AscentState.at(search, start), targets)
+            for stretch in stretches(0, self.steps):
+                run.advance(ascent, *stretch)
+            last = run.rows, run.state.position.delta
+            run.retire()
+            search.submit(*last)
+
+    def ascend(
+        self,
+        classifier: Classifier,
+        geometry: Geometry,
+        images: Tensor,
+        loss: Loss,
+        seed: Tensor,
+        start: Tensor | None = None,
+    ) -> Tensor:
+        """Every step on every example, inside compiled code: the attack that trainers use.
+
+        Returns each example's last iterate, or after restarts the last of highest loss. `start`
+        replaces the random perturbations, which are otherwise drawn from `seed`.
+        """
+        if self.loss != "ce" or self.target_classes:
+            raise ValueError(
+                f"Training climbs the trainer's own loss, untargeted, but got {self}. "
+                "Leave `loss` and `target_classes` at their defaults."
+            )
+
+        def climb(delta: Tensor) -> Tensor:
+            def step(_: Tensor, position: Position) -> Position:
+                gradient, _ = classifier.gradient(geometry.apply(images, position.delta), loss)
+                return geometry.step(position, gradient, self.relative_step, images)
+
+            position = geometry.position(geometry.project(delta, images))
+            return geometry.apply(images, backend.loop(0, self.steps, step, position).delta)
+
+        if start is None:
+            start = (
+                _noise(geometry, images, seed, 0) if self.random_start else ops.zeros_like(images)
+            )
+        best = climb(start)
+        for restart in range(1, self.restarts):
+            other = climb(_noise(geometry, images, seed, restart))
+            better = loss(classifier.logits(other)) > loss(classifier.logits(best))
+            best = choose(better, other, best)
+        return ops.stop_gradient(best)
+
+
+@dataclasses.dataclass(frozen=True)
+class FGSM(Attack):
+    """The fast gradient method (Goodfellow et al., 2015): one step of epsilon from the image.
+
+    Args:
+        relative_step: The size of the step, as a share of epsilon.
+        random_start: Whether the step starts at a random point of the threat.
+        unprojected_noise: If above 0, the start is noise of this many epsilons, and nothing is
+            projected. That leaves the threat, so it serves only for training.
+    """
+
+    relative_step: float = 1.0
+    random_start: bool = False
+    unprojected_noise: float = 0.0
+
+    steps: ClassVar[int] = 1
+    takes_targets: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_positive("relative_step", self.relative_step)
+        if self.unprojected_noise:
+            check_positive("unprojected_noise", self.unprojected_noise)
+
+    @classmethod
+    def rs(cls) -> Self:
+        """FGSM-RS (Wong et al., 2020): a uniform start and a step of 1.25 epsilon."""
+        return cls(relative_step=1.25, random_start=True)
+
+    @classmethod
+    def noisy(cls) -> Self:
+        """N-FGSM (de Jorge et al., 2022): noise of 2 epsilon, a step of epsilon, no projection."""
+        return cls(random_start=True, unprojected_noise=2.0)
+
+    def run(self, search: Search) -> None:
+        if self.unprojected_noise:
+            raise ValueError(
+                "N-FGSM leaves the threat's ball, so it is for training only. "
+                "Measure with PGD() or Triage()."
+            )
+        self._as_pgd().run(search)
+
+    def ascend(
+        self,
+        classifier: Classifier,
+        geometry: Geometry,
+        images: Tensor,
+        loss: Loss,
+        seed: Tensor,
+        start: Tensor | None = None,
+    ) -> Tensor:
+        """As `PGD.ascend`."""
+        if not self.unprojected_noise:
+            return self._as_pgd().ascend(classifier, geometry, images, loss, seed, start)
+        if start is None:
+            start = self.unprojected_noise * _noise(geometry, images, seed, 0)
+        gradient, _ = classifier.gradient(geometry.apply(images, start), loss)
+        direction = geometry.direction(gradient, geometry.position(start).memory).delta
+        step = geometry.project(direction * geometry.radius) * self.relative_step
+        return ops.stop_gradient(geometry.apply(images, start + step))
+
+    def _as_pgd(self) -> PGD:
+        return PGD(steps=1, relative_step=self.relative_step, random_start=self.random_start)
+
+
+def _noise(geometry: Geometry, images: Tensor, seed: Tensor, restart: int) -> Tensor:
+    seed = seed + ops.cast(np.array([restart, 0]), seed.dtype)
+    uniform = keras.random.uniform(ops.shape(images), -1.0, 1.0, dtype="float32", seed=seed)
+    return geometry.random_start(uniform)

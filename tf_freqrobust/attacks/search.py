@@ -1,0 +1,208 @@
+"""The examples under attack, and the referee of what attacks propose."""
+
+import dataclasses
+import zlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tf_freqrobust.attacks import losses
+from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
+from tf_freqrobust.backend import Tensor
+from tf_freqrobust.classifier import SMALLEST_PROBABILITY, Classifier
+from tf_freqrobust.runner import Runner
+from tf_freqrobust.threat import Geometry, Threat
+
+if TYPE_CHECKING:
+    from tf_freqrobust.attacks.attack import Attack
+
+
+@dataclasses.dataclass
+class Ledger:
+    """Totals over a whole evaluation, as JSON values."""
+
+    stages: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+    """For each stage: examples broken, gradient passes and forward passes."""
+    losses: list[str] = dataclasses.field(default_factory=list)
+    findings: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Sentences with a `{count}`, and the number of examples that each applies to."""
+
+
+class Search:
+    """A pool of examples. Rows index it; `survivors` are those still to be broken.
+
+    Attributes:
+        images, labels: The clean examples, in the units of the threat's `value_range`.
+        targets: The class that each must be given, or None if any mistake is a success.
+        clean_logits: (examples, classes).
+        correct: Whether the model gets each clean example right.
+        broken: Whether the model has confirmed a success on `adversarial`.
+        adversarial: The best image so far for each example, once `settle` has run.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        threat: Threat,
+        images: np.ndarray,
+        labels: np.ndarray,
+        *,
+        targets: np.ndarray | None = None,
+        first_index: int = 0,
+        seed: int = 0,
+        ledger: Ledger | None = None,
+    ) -> None:
+        self.runner, self.threat, self.seed = runner, threat, seed
+        self.images, self.labels, self.targets = images, labels, targets
+        self.ledger = ledger or Ledger()
+        self._first_index = first_index
+        self._stage = "attack"
+
+        verdicts = runner.judge(images)
+        self.draws = runner.findings.classifier.draws
+        self.clean_logits, self.correct = verdicts.logits, verdicts.chose(labels)
+        self.broken = ~self.correct if targets is None else verdicts.chose(targets)
+        self.adversarial = images.copy()
+        self._delta = np.zeros_like(images)
+        self._odds = np.full(len(images), -np.inf)
+        self._judged = np.ones(len(images), bool)
+
+    @property
+    def survivors(self) -> np.ndarray:
+        return np.flatnonzero(~self.broken)
+
+    @property
+    def geometry(self) -> Geometry:
+        return self.threat.geometry()
+
+    def attack(self, attack: "Attack") -> None:
+        """Runs an attack on the survivors, and leaves every verdict confirmed."""
+        self._stage = type(attack).__name__
+        if len(self.survivors) and self.threat.epsilon:
+            attack.run(self)
+            self.settle()
+        self._check_unsaturated()
+
+    def begin(self, stage: str) -> None:
+        """Names the stage to which successes and passes are booked from now on."""
+        self._stage = stage
+        self.spend()
+
+    def spend(self, gradients: int = 0, forwards: int = 0, broken: int = 0) -> None:
+        """Books single-image passes, each of which a random model makes once for each draw."""
+        totals = self.ledger.stages.setdefault(self._stage, [0, 0, 0])
+        for position, amount in enumerate((broken, gradients * self.draws, forwards * self.draws)):
+            totals[position] += int(amount)
+
+    def report(self, finding: str, count: int) -> None:
+        """Adds `count` examples to a sentence of the result's notes, which has a `{count}`."""
+        if count:
+            self.ledger.findings[finding] = self.ledger.findings.get(finding, 0) + int(count)
+
+    def objective(self, loss: str) -> Objective:
+        """The loss, or the margin where DLR lacks its four classes. The result records which."""
+        if loss == "dlr" and self.runner.classes < 4:
+            loss = "margin"
+        if losses.NAMES[loss] not in self.ledger.losses:
+            self.ledger.losses.append(losses.NAMES[loss])
+        return Objective(loss, must_hit=self.targets is not None)
+
+    def examples(self, rows: np.ndarray, targets: np.ndarray | None = None) -> Examples:
+        if targets is None:
+            targets = np.full(len(rows), UNTARGETED) if self.targets is None else self.targets[rows]
+        return Examples(self.images[rows], self.labels[rows], targets)
+
+    def likeliest(self, count: int, logits: np.ndarray | None = None) -> np.ndarray:
+        """Each example's `count` likeliest wrong classes, or as many as there are."""
+        scores = (self.clean_logits if logits is None else logits).astype("float64")
+        scores[np.arange(len(scores)), self.labels] = np.nan  # Sorts last.
+        return np.argsort(-scores, axis=1, kind="stable")[:, : min(count, scores.shape[1] - 1)]
+
+    def generator(self, *key: int) -> np.random.Generator:
+        """Random numbers that depend only on the seed, the stage and `key`."""
+        stage = zlib.crc32(self._stage.encode())
+        return np.random.default_rng([self.seed, stage, len(key), *(part + 1 for part in key)])
+
+    def uniform(self, rows: np.ndarray, shape: tuple[int, ...], *keys: Any) -> np.ndarray:
+        """Numbers in [-1, 1] for each row, whatever batch it is in. Keys may differ by row."""
+        noise = np.empty((len(rows), *shape), "float32")
+        row_keys = np.stack(np.broadcast_arrays(rows + self._first_index, *keys), axis=1)
+        for row_noise, key in zip(noise, row_keys.tolist(), strict=True):
+            self.generator(*key).random(dtype="float32", out=row_noise)
+        return 2 * noise - 1
+
+    def random_starts(self, rows: np.ndarray, *keys: Any, to_surface: bool = False) -> np.ndarray:
+        """A random perturbation in the threat for each row. Other `keys` give other ones."""
+        uniform = self.uniform(rows, self.images.shape[1:], *keys)
+        return self.runner.map(_start, (self.images[rows], uniform), (self.geometry, to_surface))
+
+    def submit(self, rows: np.ndarray, delta: np.ndarray) -> None:
+        """Brings perturbations into the threat, and keeps the best that the model confirms."""
+        if not len(rows):
+            return
+        if np.shape(delta) != (len(rows), *self.images.shape[1:]):
+            raise ValueError(
+                f"An attack must submit one perturbation of shape {self.images.shape[1:]} for "
+                f"each of its {len(rows)} rows. Got shape {np.shape(delta)}."
+            )
+        delta = np.where(np.isfinite(delta), delta, 0)
+        images = self.runner.map(_hold, (self.images[rows], delta), self.geometry)
+        verdicts = self.runner.judge(images)
+        if self.targets is None:
+            success = ~verdicts.chose(self.labels[rows])
+        else:
+            success = verdicts.chose(self.targets[rows])
+        kept = self._keep(rows, np.where(success, np.inf, self._log_odds(rows, verdicts.logits)))
+        self.adversarial[rows[kept]] = images[kept]
+        self._judged[rows[kept]] = True
+        self.broken[rows[kept]] = success[kept]
+        self.spend(forwards=len(rows), broken=success[kept].sum())
+
+    def remember(self, rows: np.ndarray, delta: np.ndarray, logits: np.ndarray) -> None:
+        """As `submit` for points known to fail. Only an example's best is judged, by `settle`."""
+        kept = self._keep(rows, self._log_odds(rows, logits))
+        self._delta[rows[kept]] = delta[kept]
+        self._judged[rows[kept]] = False
+
+    def settle(self) -> None:
+        """Has the model judge every best point that it has not seen yet."""
+        rows = np.flatnonzero(~self._judged)
+        self._odds[rows] = -np.inf
+        self.submit(rows, self._delta[rows])
+
+    def _check_unsaturated(self) -> None:
+        if not self.runner.findings.classifier.probabilities or not self.threat.epsilon:
+            return
+        runner_up = np.sort(self.clean_logits[self.survivors], axis=1)[:, -2]
+        if flat := np.count_nonzero(runner_up < np.log(SMALLEST_PROBABILITY) + 1):
+            raise ValueError(
+                f"The model's probabilities are exactly 0 and 1 on {flat} of the images, which "
+                "hides from every attack how near they are to breaking. Make it return logits, or "
+                "end it in one softmax or sigmoid."
+            )
+
+    def _keep(self, rows: np.ndarray, odds: np.ndarray) -> np.ndarray:
+        """Which candidates are their example's best so far. Notes their odds."""
+        order = np.argsort(-odds, kind="stable")
+        best = order[np.unique(rows[order], return_index=True)[1]]
+        best = best[~self.broken[rows[best]] & (odds[best] >= self._odds[rows[best]])]
+        self._odds[rows[best]] = odds[best]
+        return best
+
+    def _log_odds(self, rows: np.ndarray, logits: np.ndarray) -> np.ndarray:
+        """Of success. This orders points as cross-entropy does."""
+        classes = self.labels if self.targets is None else self.targets
+        named = classes[rows, None] == np.arange(logits.shape[1])
+        logits = np.nan_to_num(logits.astype("float64"), posinf=1e38, neginf=-1e38)
+        against = np.logaddexp.reduce(np.where(named, -np.inf, logits), axis=1) - logits[named]
+        return against if self.targets is None else -against
+
+
+def _start(_: Classifier, rows: tuple[Tensor, Tensor], shared: tuple[Geometry, bool]) -> Tensor:
+    (images, uniform), (geometry, to_surface) = rows, shared
+    return geometry.project(geometry.random_start(uniform, to_surface), images)
+
+
+def _hold(_: Classifier, rows: tuple[Tensor, Tensor], geometry: Geometry) -> Tensor:
+    images, delta = rows
+    return geometry.apply(images, geometry.project(delta, images))

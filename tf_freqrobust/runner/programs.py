@@ -1,0 +1,125 @@
+"""Compiles functions of a classifier once, and runs them on batches of a few fixed sizes."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from keras import tree
+
+from tf_freqrobust import backend
+from tf_freqrobust.backend.shared import Placement
+from tf_freqrobust.classifier import Classifier
+
+Function = Callable[[Classifier, Any, Any], Any]
+
+
+class Programs:
+    """The compiled functions of one model on one set of devices."""
+
+    def __init__(self, placement: Placement) -> None:
+        self.placement = placement
+        self._compiled: dict[tuple[Function, str], _Compiled] = {}
+
+    def run(
+        self,
+        function: Function,
+        classifier: Classifier,
+        rows: Any,
+        shared: Any,
+        batch_size: int,
+        draws: "itertools.count[int]",
+    ) -> Any:
+        rows, shared = tree.map_structure(_as_leaf, (rows, shared))
+        signature = (
+            tree.map_structure(lambda leaf: _describe(leaf, first_axis=1), rows),
+            tree.map_structure(lambda leaf: _describe(leaf, first_axis=0), shared),
+            classifier.probabilities,
+            classifier.draws,
+        )
+        key = (function, repr(signature))
+        if key not in self._compiled:
+            self._compiled[key] = _Compiled(function, classifier, rows, shared, self.placement)
+        compiled, row_arrays, shared_arrays = self._compiled[key], _arrays(rows), _arrays(shared)
+
+        count, sizes, batches = len(row_arrays[0]), self._sizes(batch_size), []
+        for start in range(0, count, sizes[-1]):
+            length = min(sizes[-1], count - start)
+            size = next(size for size in sizes if size >= length)
+            batch = [_padded(array[start : start + length], size) for array in row_arrays]
+            outputs = compiled.program(batch, shared_arrays, next(draws))
+            batches.append([output[:length] for output in outputs])
+        joined = [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
+        return _filled(compiled.outputs, joined)
+
+    def _sizes(self, batch_size: int) -> list[int]:
+        """The batch sizes in use, rising. Each costs a compilation, or oneDNN a set of kernels."""
+        _, replicas, xla = self.placement
+        most = max(1, batch_size // replicas)
+        if xla:
+            most = 1 << most.bit_length() - 1
+            sizes = {max(1, most // 16), max(1, most // 4), most}
+        else:
+            ladder = (rung << shift for shift in range(most.bit_length()) for rung in (1, 3, 5, 7))
+            sizes = {min(size, most) for size in ladder}
+        return sorted(size * replicas for size in sizes)
+
+
+class _Compiled:
+    """A program over flat lists of arrays, and the structures to put them back into."""
+
+    def __init__(
+        self,
+        function: Function,
+        classifier: Classifier,
+        rows: Any,
+        shared: Any,
+        placement: Placement,
+    ) -> None:
+        row_slots, shared_slots = _slots(rows), _slots(shared)
+        self.outputs: Any = None
+
+        def flat(row_arrays: list[Any], shared_arrays: list[Any]) -> list[Any]:
+            outputs = function(
+                classifier, _filled(row_slots, row_arrays), _filled(shared_slots, shared_arrays)
+            )
+            self.outputs = _slots(outputs)
+            return _arrays(outputs)
+
+        self.program = backend.Program(flat, classifier.model, placement)
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape")
+
+
+def _as_leaf(leaf: Any) -> Any:
+    """Numbers become 32-bit arrays, so that their values never cause a compilation."""
+    if isinstance(leaf, bool) or not (isinstance(leaf, int | float) or _is_array(leaf)):
+        return leaf
+    array = np.asarray(leaf)
+    return array.astype(
+        {"f": np.float32, "i": np.int32}.get(array.dtype.kind, array.dtype), copy=False
+    )
+
+
+def _describe(leaf: Any, first_axis: int) -> str:
+    return f"{leaf.dtype.char}{leaf.shape[first_axis:]}" if _is_array(leaf) else repr(leaf)
+
+
+def _arrays(structure: Any) -> list[Any]:
+    return [leaf for leaf in tree.flatten(structure) if _is_array(leaf)]
+
+
+def _slots(structure: Any) -> Any:
+    return tree.map_structure(lambda leaf: ... if _is_array(leaf) else leaf, structure)
+
+
+def _filled(slots: Any, arrays: list[Any]) -> Any:
+    remaining = iter(arrays)
+    leaves = [next(remaining) if leaf is ... else leaf for leaf in tree.flatten(slots)]
+    return tree.pack_sequence_as(slots, leaves)
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    return array if len(array) == size else array[np.arange(size) % len(array)]
