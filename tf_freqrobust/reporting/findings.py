@@ -41,15 +41,17 @@ def compare(runs: Runs) -> list[Finding]:
 
 def cautions(runs: Runs) -> list[str]:
     """What the checks found, each once, and where one result contradicts another."""
-    sources: dict[tuple[str, str], list[str]] = {}
+    sources: dict[str, list[tuple[str, str]]] = {}
     for label, run in runs.items():
         noted = [(result.heading, note) for result in run.values() for note in result.notes]
-        for key in [*noted, *_contradictions(run)]:
-            sources.setdefault(key, []).append(label)
-    found = [
-        f"{heading}{', ' + _listed(labels) if len(runs) > 1 else ''}: {note}"
-        for (heading, note), labels in sources.items()
-    ]
+        for heading, note in [*noted, *_contradictions(run)]:
+            sources.setdefault(note, []).append((label, heading))
+    found = []
+    for note, places in sources.items():
+        labels, headings = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
+        # A note that several results carry is about the model, and needs no heading.
+        about = [_listed(labels)] * (len(runs) > 1) + headings * (len(headings) == 1)
+        found.append(f"{', '.join(about)}: {note}" if about else note)
     for measure in measures(runs):
         if _settings_differ(measure):
             found.append(

@@ -36,6 +36,7 @@ class Exhibit:
     image: str | None = None
     tables: list[Table] = dataclasses.field(default_factory=list)
     numbers: Table | None = None
+    remarks: Sequence[str] = ()
 
 
 def write_report(
@@ -133,6 +134,11 @@ def _exhibit(measure: Measure, run_count: int) -> Exhibit:
     else:
         shown = measure if len(measure) > 1 else {"": result}
         exhibit.image, exhibit.numbers = base64.b64encode(plots.png(shown)).decode(), numbers
+    exhibit.remarks = [
+        f"{f'{run}, {name}' if len(measure) > 1 else name[:1].upper() + name[1:]}: {r.format(value)}."
+        for run, r in measure.items()
+        for name, value in r.summary.items()
+    ]
     if stages := tables.stages(measure):
         exhibit.tables.append(stages)
     return exhibit

@@ -1,0 +1,130 @@
+"""A few images, changed in several ways, with what the model makes of each."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from scipy import special
+
+from tf_freqrobust.analysis.band_attacks import QUARTERS, check_bands
+from tf_freqrobust.analysis.measurement import AttackMeasurement, Measurement
+from tf_freqrobust.attacks import PGD, Attack, Search
+from tf_freqrobust.data import checks
+from tf_freqrobust.frequency import Band, dct2
+from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.threat import Threat
+
+_PGD = PGD()
+
+
+def band_gallery(
+    model: keras.Layer,
+    data: Any,
+    *,
+    bands: Iterable[Band] = QUARTERS,
+    count: int = 5,
+    value_range: checks.ValueRange = (0, 1),
+    seed: int = 0,
+    **runner_options: Any,
+) -> Result:
+    """`count` random images with each band kept and removed (Maiya et al., 2021, A.12).
+
+    `values` is the true class's probability, by image and view. Each channel keeps its mean, so
+    that a view without frequency 0 is not clipped to black. The model sees such a view as it is,
+    and `arrays["images"]` holds it amplified around grey.
+
+    >>> model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)])
+    >>> data = np.full((2, 8, 8, 1), 0.5), [0, 1]
+    >>> band_gallery(model, data, bands=[fr.Band.parse("0-9")]).axes[1].labels
+    ('original', 'only 0-9', 'without 0-9')
+    """
+    bands = check_bands(bands)
+    measurement = Measurement(model, data, value_range, seed, **runner_options)
+    images, labels = measurement.sample(count)
+    unit = measurement.to_unit(images)
+    mean = unit.mean(axis=(1, 2), keepdims=True)
+    kept, removed, faint = {}, {}, set()
+    for band in bands:
+        part = np.asarray(band.filter(unit - mean))
+        kept[f"only {band}"], removed[f"without {band}"] = mean + part, unit - part
+        holds_brightness = np.asarray(band.filter(np.ones_like(unit[:1]))).mean() > 0.5
+        faint.add(f"without {band}" if holds_brightness else f"only {band}")
+    views = {"original": unit, **kept, **removed}
+    return gallery(
+        measurement,
+        labels,
+        {name: measurement.from_unit(view) for name, view in views.items()},
+        pictures={name: _amplified(views[name] - mean) for name in faint},
+        name="band_gallery",
+        title="Images with a band kept or removed",
+    )
+
+
+def _amplified(detail: np.ndarray) -> np.ndarray:
+    # Below a grey level there is only rounding error to amplify.
+    reach = np.quantile(np.abs(detail), 0.995, axis=(1, 2, 3), keepdims=True).clip(1 / 255)
+    return 0.5 + 0.5 * detail / reach
+
+
+def adversarial_gallery(
+    model: keras.Layer,
+    data: Any,
+    threat: Threat,
+    attack: Attack = _PGD,
+    *,
+    count: int = 5,
+    seed: int = 0,
+    **runner_options: Any,
+) -> Result:
+    """`count` random images before and after an attack, with the perturbations and their spectra.
+
+    `values` is the true class's probability before and after. `arrays["perturbations"]` is on the
+    [0, 1] scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels.
+    """
+    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    images, labels = measurement.sample(count)
+    search = Search(measurement.runner, threat, images, labels, seed=seed)
+    search.attack(attack)
+    perturbations = (search.adversarial - images) / measurement.span
+    return gallery(
+        measurement,
+        labels,
+        {"original": images, "attacked": search.adversarial},
+        arrays={
+            "perturbations": perturbations,
+            "spectra": np.abs(dct2(perturbations, None)).mean(axis=-1),
+        },
+        name="adversarial_gallery",
+        title="Adversarial examples",
+    )
+
+
+def gallery(
+    measurement: Measurement,
+    labels: np.ndarray,
+    views: Mapping[str, np.ndarray],
+    *,
+    pictures: Mapping[str, np.ndarray] | None = None,
+    arrays: Mapping[str, np.ndarray] | None = None,
+    **fields: Any,
+) -> Result:
+    """The model's answer on each view. `pictures`, in [0, 1], are shown in place of some views."""
+    verdicts = [measurement.runner.judge(view) for view in views.values()]
+    shown = {name: measurement.to_unit(view) for name, view in views.items()} | dict(pictures or {})
+    logits = np.stack([verdict.logits for verdict in verdicts], axis=1)
+    # A random model's answer is that of most draws.
+    answers = np.array([[np.bincount(row + 1).argmax() - 1 for row in v.draws] for v in verdicts]).T
+    return Result(
+        quantity="probability of the true class",
+        fraction=True,
+        values=special.softmax(logits, axis=-1)[np.arange(len(labels)), :, labels],
+        axes=[Axis("true class", measurement.names(labels)), Axis("view", list(views))],
+        arrays={
+            "images": np.rint(255 * np.stack(list(shown.values()), 1).clip(0, 1)).astype("uint8"),
+            "predictions": np.array([measurement.names(row) for row in answers]),
+            "correct": answers == labels[:, None],
+            **(arrays or {}),
+        },
+        **measurement.record() | fields,
+    )
