@@ -1,13 +1,14 @@
 """Contrast, elastic transform, pixelation and JPEG compression."""
 
 import functools
-import io
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from tf_freqrobust.corruptions.pixels import Generators, resample, stack_like
+
+_BOX = Image.Resampling.BOX
 
 
 def contrast(images: np.ndarray, _: Generators, factor: float) -> np.ndarray:
@@ -49,27 +50,32 @@ def pixelate(images: np.ndarray, _: Generators, scale: float) -> np.ndarray:
     """Shrinks by `scale` and enlarges again, with Pillow's box filter."""
     height, width = images.shape[1:3]
     small = max(int(width * scale), 1), max(int(height * scale), 1)
-
-    def blocky(image: np.ndarray) -> np.ndarray:
-        shrunk = _to_pillow(image).resize(small, Image.Resampling.BOX)
-        return np.asarray(shrunk.resize((width, height), Image.Resampling.BOX))
-
-    return stack_like(images, map(blocky, images))
+    pictures = images[..., 0] if images.shape[-1] == 1 else images
+    shrunk = np.array([Image.fromarray(each).resize(small, _BOX) for each in pictures])
+    enlarged = shrunk.take(_box_origins(small[0], width), axis=2)
+    return enlarged.take(_box_origins(small[1], height), axis=1).reshape(images.shape)
 
 
 def jpeg_compression(images: np.ndarray, _: Generators, quality: int) -> np.ndarray:
     """Encodes as JPEG and decodes."""
 
+    def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
+        return image if images.shape[-1] == 1 else cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+
     def round_trip(image: np.ndarray) -> np.ndarray:
-        file = io.BytesIO()
-        _to_pillow(image).save(file, "JPEG", quality=quality)
-        return np.asarray(Image.open(file))
+        _, file = cv2.imencode(
+            ".jpg", swap_red_and_blue(image), [cv2.IMWRITE_JPEG_QUALITY, quality]
+        )
+        return swap_red_and_blue(np.asarray(cv2.imdecode(file, cv2.IMREAD_UNCHANGED)))
 
     return stack_like(images, map(round_trip, images))
 
 
-def _to_pillow(image: np.ndarray) -> Image.Image:
-    return Image.fromarray(image[..., 0] if image.shape[-1] == 1 else image)
+@functools.lru_cache(maxsize=16)
+def _box_origins(small: int, large: int) -> np.ndarray:
+    """Enlarging with a box filter only repeats pixels. These are the ones that Pillow picks."""
+    ramp = Image.fromarray(np.arange(small, dtype=np.int32)[None])
+    return np.asarray(ramp.resize((large, 1), _BOX))[0]
 
 
 @functools.lru_cache(maxsize=16)

@@ -18,7 +18,7 @@ _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     if hasattr(family, name)
 }
 # Large enough to spread Python's overhead over small images, small enough to stay in the cache.
-_VALUES_PER_CHUNK = 2**18
+_VALUES_PER_CHUNK = 2**19
 
 
 def corrupt(

@@ -20,7 +20,7 @@ def to_bytes(levels: np.ndarray) -> np.ndarray:
 
 
 def stack_like(images: np.ndarray, outputs: Iterable[np.ndarray]) -> np.ndarray:
-    """One batch from per-image outputs, in which OpenCV and Pillow drop a lone channel axis."""
+    """One batch from per-image outputs, in which OpenCV drops a lone channel axis."""
     return np.array(list(outputs)).reshape(images.shape)
 
 

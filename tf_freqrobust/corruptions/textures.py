@@ -12,11 +12,11 @@ _PANE_SIZE = 512
 # Mean colour, standard deviation, number of crystals and their length. Like the benchmark's
 # photographs, the panes range from dark to nearly white and from faint to stark.
 _PANES = [
-    ((90, 98, 112), 32, 600, 55),
-    ((215, 216, 224), 17, 400, 90),
-    ((60, 145, 170), 11, 900, 35),
-    ((95, 115, 125), 38, 300, 90),
-    ((170, 190, 205), 26, 500, 60),
+    ((65, 85, 90), 38, 400, 80),
+    ((95, 105, 120), 36, 700, 50),
+    ((75, 145, 165), 16, 1000, 30),
+    ((170, 180, 195), 30, 600, 60),
+    ((205, 210, 215), 21, 400, 90),
 ]
 
 
@@ -67,11 +67,10 @@ def _pane(index: int) -> np.ndarray:
         strokes = np.rint(16 * _fern(generator, length * generator.uniform(0.4, 1.6)))
         shine = int(generator.integers(40, 256))
         cv2.polylines(ice, list(strokes.astype(np.int32)), False, shine, 1, cv2.LINE_AA, shift=4)
-    glow = cv2.GaussianBlur(ice.astype(np.float32), (0, 0), 2.5)
-    haze = plasma([generator], _PANE_SIZE, 1.25)[0]
-    relief = _standardised(
-        _standardised(ice) + 0.5 * _standardised(glow) + 0.6 * _standardised(haze)
-    )
+    # The slope of the ice, as if it were lit from one side.
+    shading = cv2.Sobel(cv2.GaussianBlur(ice, (0, 0), 1.3), cv2.CV_32F, index % 2, 1 - index % 2)
+    haze = plasma([generator], _PANE_SIZE, 1.2)[0]
+    relief = _standardised(_standardised(ice) + _standardised(shading) + 0.8 * _standardised(haze))
     return to_bytes(np.maximum(np.array(tint) + spread * relief[..., None], 0))
 
 
