@@ -118,7 +118,7 @@ def as_source(
         names = pictures.names
         pictures, readable = pictures.without_unreadable()
         labels = None if labels is None else labels[readable]
-        skipped = [names[row] for row in np.flatnonzero(~readable)]
+        skipped = [names[row] for row in np.flatnonzero(~readable).tolist()]
         origin = {**origin, "skipped": skipped}
         if skipped:
             logger.warning("Left out %d broken images: %s", len(skipped), ", ".join(skipped[:20]))

@@ -26,7 +26,7 @@ class Resizing:
     A picture that has the size already is left alone under every method.
 
     >>> print(Resizing((224, 224), method="imagenet"))
-    scaled to cover 256x256 (bilinear), centre crop 224x224
+    other sizes scaled to cover 256x256 (bilinear), centre crop 224x224
     """
 
     size: tuple[int, int] | None = None
@@ -44,9 +44,9 @@ class Resizing:
             return "none"
         size = "{}x{}".format(*self.size)
         if self.method == "stretch":
-            return f"stretched to {size} ({self.interpolation})"
+            return f"other sizes stretched to {size} ({self.interpolation})"
         cover = "{}x{}".format(*self._cover(self.size))
-        return f"scaled to cover {cover} ({self.interpolation}), centre crop {size}"
+        return f"other sizes scaled to cover {cover} ({self.interpolation}), centre crop {size}"
 
     def _cover(self, size: tuple[int, int]) -> tuple[int, int]:
         share = IMAGENET_CROP_SHARE if self.method == "imagenet" else 1

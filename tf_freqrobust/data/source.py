@@ -39,8 +39,10 @@ def map_in_threads(function: Callable[[Item], Output], items: Sequence[Item]) ->
 def scale_pixels(pixels: np.ndarray, value_range: checks.ValueRange) -> np.ndarray:
     """Maps uint8 pixels, or floats in [0, 1], to float32 in `value_range`."""
     low, high = value_range
-    white = 255 if pixels.dtype == np.uint8 else 1
-    images = np.divide(pixels, np.float32(white / (high - low)), dtype=np.float32)
+    if pixels.dtype == np.uint8:
+        images = np.divide(pixels, np.float32(255 / (high - low)), dtype=np.float32)
+    else:
+        images = pixels * np.float32(high - low)
     if (low, high) not in ((0, 1), (0, 255)):
         images = (images + np.float32(low)).clip(np.float32(low), np.float32(high))
     return images
@@ -151,9 +153,10 @@ class Source:
         rows = self.rows[indices]
         if not len(rows):
             raise ValueError(f"`indices` must select at least one image of {self.name}. Got none.")
-        return dataclasses.replace(
-            self, rows=rows, labels=self.labels[indices], origin=self.origin | origin
-        )
+        origin = self.origin | origin
+        if "subset" in origin:
+            origin["subset"] = origin["subset"] | {"count": len(rows)}
+        return dataclasses.replace(self, rows=rows, labels=self.labels[indices], origin=origin)
 
     def subset(self, count: int | None, seed: int = 0) -> "Source":
         """`count` images drawn at random, in random order; the source itself if it has no more.
@@ -163,7 +166,7 @@ class Source:
         if count is None or checks.check_count("count", count) >= len(self):
             return self
         whole = self.origin.get("subset", {}).get("of", len(self))
-        record = {"count": int(count), "of": whole, "seed": int(seed)}
+        record = {"of": whole, "seed": int(seed)}
         return self.take(np.random.default_rng(seed).permutation(len(self))[:count], subset=record)
 
     def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Source", "Source"]:
@@ -206,16 +209,20 @@ class Source:
         `box(position, height, width)` picks the part of each stored picture to keep.
         """
         rows = self.rows[indices]
-        store = self.pictures
-        if box is None and isinstance(store, np.ndarray) and store.shape[1:] == self.image_shape:
-            return store[rows]
+        if box is None and (array := self._ready_array()) is not None:
+            return array[rows]
 
         def read(position: int) -> np.ndarray:
-            picture = store[int(rows[position])]
+            picture = self.pictures[int(rows[position])]
             part = box(position, picture.shape[0], picture.shape[1]) if box else None
             return self.resizing.apply(picture, part)
 
         return np.stack(map_in_threads(read, range(len(rows))))
+
+    def _ready_array(self) -> np.ndarray | None:
+        store = self.pictures
+        ready = isinstance(store, np.ndarray) and store.shape[1:] == self.image_shape
+        return np.asarray(store) if ready else None
 
     def arrays(self, value_range: checks.ValueRange = (0, 1)) -> tuple[np.ndarray, np.ndarray]:
         """Reads everything into memory: float32 images in `value_range`, and labels."""
@@ -223,7 +230,6 @@ class Source:
 
     def cached(self, max_bytes: int = 2**31) -> "Source":
         """The same images, decoded and resized once and kept in memory, if they fit `max_bytes`."""
-        in_memory = isinstance(self.pictures, np.ndarray) and self.resizing.size is None
-        if in_memory or len(self) * self.pixels([0]).nbytes > max_bytes:
+        if self._ready_array() is not None or len(self) * self.pixels([0]).nbytes > max_bytes:
             return self
         return dataclasses.replace(self, pictures=self.pixels(), rows=np.arange(len(self)))

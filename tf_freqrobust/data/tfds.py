@@ -19,7 +19,7 @@ RECORD_FOOTER_BYTES = 4
 
 def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bool) -> Source:
     """Indexes one split in a single pass. Images are then read from its files in any order."""
-    builder = _builder(request.name, data_dir and os.fspath(data_dir), download)
+    builder = _builder(request.name, os.fspath(data_dir) if data_dir else None, download)
     info = builder.info
     image_key = _feature(info, "Image", "image", request)
     label_key = _feature(info, "ClassLabel", "label", request) if request.labelled else None
@@ -43,8 +43,9 @@ def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bo
         return decoding.as_source(pictures, None, None, request, origin)
     names = tuple(info.features[label_key].names)
     made_up = names == tuple(map(str, range(len(names))))  # as TFDS does when it has no names
-    if made_up and request.class_names and len(request.class_names) == len(names):
-        names = request.class_names
+    listed = request.class_names or ()
+    if made_up and len(listed) == len(names) and set(listed) != set(names):
+        names = listed
     return decoding.as_source(pictures, np.array(labels), names, request, origin)
 
 
@@ -119,6 +120,8 @@ def _index(
         for offset, record in _records(shard):
             places.append((shard.filename, offset, len(record)))
             labels.append(label(record))
+    if len(places) != sum(shard.take for shard in shards):
+        raise ValueError(f"Files of {builder.name} are cut short. Prepare it again.")
 
     def fetch(row: int) -> bytes:
         filename, offset, length = places[row]
@@ -135,7 +138,7 @@ def _records(shard: Any) -> Iterator[tuple[int, bytes]]:
 
     offset = 0
     try:
-        chunks = tf.data.TFRecordDataset(shard.filename).take(shard.skip + shard.num_examples)
+        chunks = tf.data.TFRecordDataset(shard.filename).take(shard.skip + shard.take)
         records = itertools.chain.from_iterable(chunks.batch(64).as_numpy_iterator())
         for number, record in enumerate(records):
             if number >= shard.skip:

@@ -52,7 +52,10 @@ def vgg16(input_shape: Shape = (32, 32, 3), classes: int = 10, *, width: int = 6
 def all_conv_net(
     input_shape: Shape = (32, 32, 3), classes: int = 10, *, width: int = 96, dropout: float = 0.5
 ) -> keras.Model:
-    """All-CNN (Springenberg et al., 2015) in AugMix's form: batch norm, GELU and two poolings."""
+    """All-CNN (Springenberg et al., 2015) with AugMix's layers: batch norm, GELU and two poolings.
+
+    Every convolution keeps the size, where AugMix's last three shrink it and pad it again.
+    """
     checks.check_count("width", width)
 
     def unit(x: Features, filters: int, size: int) -> Features:

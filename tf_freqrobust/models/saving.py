@@ -12,7 +12,7 @@ from types import ModuleType
 
 import keras
 
-from tf_freqrobust import layers as _layers  # noqa: F401  (registers ours for loading)
+import tf_freqrobust.layers  # noqa: F401  (registers our layers with Keras)
 from tf_freqrobust.data import class_lists
 from tf_freqrobust.results import write_atomically
 
@@ -65,7 +65,7 @@ def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Mode
             Those need not be registered with Keras.
     """
     file = _keras_file(path)
-    custom_objects = {}
+    custom_objects: dict[str, object] = {}
     for name in [import_modules] if isinstance(import_modules, str) else import_modules:
         module = _import(name)
         custom_objects |= {
