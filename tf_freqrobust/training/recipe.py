@@ -1,0 +1,160 @@
+"""Everything that decides a training run's weights, but the model and the data."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras.optimizers import schedules
+
+from tf_freqrobust import attacks
+from tf_freqrobust.data import pipeline
+from tf_freqrobust.data.checks import check_choice, check_count
+from tf_freqrobust.threat import Threat
+from tf_freqrobust.training.adversarial import AdversarialTrainer, FreeTrainer, TradesTrainer
+from tf_freqrobust.training.optimizers import OPTIMIZERS, SCHEDULES, CoupledSGD, Triangular
+from tf_freqrobust.training.trainer import StandardTrainer
+
+METHODS = ("standard", "pgd", "fgsm_rs", "n_fgsm", "free", "trades")
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+_DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The settings of `train`.
+
+    Attributes:
+        threat: What to train against. Validation uses it with every frequency allowed.
+        method: One of `METHODS`.
+        epochs: Passes over the data. They are never divided by `replays`.
+        batch_size: Images a step, over all replicas.
+        optimizer: "sgd" (`CoupledSGD`) or "adam" (with decoupled weight decay).
+        learning_rate: The schedule's highest rate; by default 0.1 for SGD and 0.003 for Adam.
+        schedule: One of `SCHEDULES`. It spans all updates, Free's replays included.
+        milestones: The epochs after which "piecewise" multiplies the rate by `decay_factor`;
+            by default, half and three quarters of the way.
+        attack_steps: The steps of "pgd" and "trades", each of `relative_step` times epsilon.
+        replays: For "free".
+        beta: For "trades".
+        crop: None, "crop", "crop_flip" or "resized_crop", as in `data.TrainingBatches`.
+        keep_clean: As in `StandardTrainer`.
+        precision: One of `PRECISIONS`. float16 gets loss scaling.
+        validation_size: The count or share of images held out; by default a tenth, at most 1,000.
+        validation_steps: The steps of the PGD that validates.
+        seed: Decides the first weights, the split, the data's order and all noise.
+
+    >>> recipe = Recipe(threat=fr.Threat("linf", 8 / 255), method="free", replays=8, epochs=100,
+    ...                 schedule="piecewise", milestones=(30, 60, 90))
+    >>> round(float(recipe.rate(steps_per_epoch=10)(30 * 10 * 8)), 3)
+    0.01
+    """
+
+    threat: Threat
+    method: str = "pgd"
+    epochs: int = 10
+    batch_size: int = 128
+    optimizer: str = "sgd"
+    learning_rate: float | None = None
+    schedule: str = "cosine"
+    milestones: Sequence[int] = ()
+    decay_factor: float = 0.1
+    momentum: float = 0.9
+    nesterov: bool = False
+    weight_decay: float = 5e-4
+    attack_steps: int = 10
+    relative_step: float = 0.25
+    replays: int = 8
+    beta: float = 6.0
+    crop: str | None = None
+    keep_clean: bool | None = None
+    precision: str = "float32"
+    validation_size: float | None = None
+    validation_steps: int = 20
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threat, Threat):
+            raise ValueError(f"`threat` must be a Threat. Received: {self.threat!r}.")
+        check_choice("method", self.method, METHODS)
+        check_choice("optimizer", self.optimizer, OPTIMIZERS)
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("crop", self.crop, (None, *pipeline.AUGMENTATIONS))
+        for name in ("epochs", "batch_size", "attack_steps", "replays"):
+            check_count(name, getattr(self, name))
+        check_count("validation_steps", self.validation_steps, minimum=2)
+        check_count("seed", self.seed, minimum=0)
+        if self.learning_rate is None:
+            object.__setattr__(self, "learning_rate", _DEFAULT_RATES[self.optimizer])
+        for name in ("learning_rate", "decay_factor", "relative_step"):
+            _check_number(name, getattr(self, name), "above 0", positive=True)
+        for name in ("weight_decay", "beta"):
+            _check_number(name, getattr(self, name), "0 or more")
+        _check_number("momentum", self.momentum, "from 0 to below 1", below=1)
+        milestones = tuple(check_count("milestones", epoch) for epoch in self.milestones or ())
+        if list(milestones) != sorted(set(milestones)):
+            raise ValueError(f"`milestones` must be rising epochs. Received: {milestones}.")
+        if milestones and self.schedule != "piecewise":
+            raise ValueError(
+                f'`milestones` belong to the schedule "piecewise". Received: {self.schedule!r}.'
+            )
+        object.__setattr__(self, "milestones", milestones)
+
+    def rate(self, steps_per_epoch: int) -> Any:
+        """The learning rate, as a Keras schedule over the optimiser's updates."""
+        per_epoch = steps_per_epoch * (self.replays if self.method == "free" else 1)
+        peak, updates = float(self.learning_rate or 0), per_epoch * self.epochs
+        if self.schedule == "cosine":
+            return schedules.CosineDecay(peak, updates)
+        if self.schedule == "triangular":
+            return Triangular(peak, updates)
+        if self.schedule == "constant":
+            return peak
+        epochs = self.milestones or (0.5 * self.epochs, 0.75 * self.epochs)
+        return schedules.PiecewiseConstantDecay(
+            [math.ceil(epoch * per_epoch) - 1 for epoch in epochs],
+            [peak * self.decay_factor**drops for drops in range(len(epochs) + 1)],
+        )
+
+    def trainer(self, model: keras.Model, steps_per_epoch: int, augment: Any = None) -> Any:
+        """The compiled trainer of this recipe."""
+        options: dict[str, Any] = {
+            "augment": augment,
+            "keep_clean": self.keep_clean,
+            "validation_attack": attacks.PGD(steps=self.validation_steps),
+            "seed": self.seed + 1,  # Validation's starts come from seed 0.
+        }
+        pgd = attacks.PGD(steps=self.attack_steps, relative_step=self.relative_step)
+        if self.method == "standard":
+            trainer = StandardTrainer(model, self.threat, **options)
+        elif self.method == "free":
+            trainer = FreeTrainer(model, self.threat, self.replays, **options)
+        elif self.method == "trades":
+            trainer = TradesTrainer(model, self.threat, self.beta, pgd, **options)
+        else:
+            by_method = {"pgd": pgd, "fgsm_rs": attacks.FGSM.rs(), "n_fgsm": attacks.FGSM.noisy()}
+            trainer = AdversarialTrainer(model, self.threat, by_method[self.method], **options)
+        rate = self.rate(steps_per_epoch)
+        if self.optimizer == "adam":
+            trainer.compile(keras.optimizers.Adam(rate, weight_decay=self.weight_decay or None))
+        else:
+            momentum = float(self.momentum)
+            trainer.compile(
+                CoupledSGD(rate, self.weight_decay, momentum=momentum, nesterov=self.nesterov)
+            )
+        return trainer
+
+    def get_config(self) -> dict[str, Any]:
+        """The settings as JSON values."""
+        settings = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return settings | {"threat": self.threat.get_config(), "milestones": list(self.milestones)}
+
+
+def _check_number(
+    name: str, value: Any, expected: str, positive: bool = False, below: float = math.inf
+) -> None:
+    if not isinstance(value, numbers.Real) or not 0 <= value < below or (positive and value == 0):
+        raise ValueError(f"`{name}` must be a number {expected}. Received: {value!r}.")

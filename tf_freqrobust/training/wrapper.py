@@ -1,0 +1,204 @@
+"""The Keras side of a trainer: `compile`, `fit` and saving, around a classifier."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_freqrobust.backend import Tensor
+from tf_freqrobust.classifier import Classifier, Prediction
+from tf_freqrobust.data import checks
+from tf_freqrobust.distribute import engine
+from tf_freqrobust.runner import Runner
+from tf_freqrobust.training import batches, inputs
+from tf_freqrobust.training.objective import Head, Objective
+
+
+class Wrapper(engine.Steps):
+    """Checks the model, the loss and the data before Keras traces a step.
+
+    An error inside a trace is hard to read, and on JAX it leaves the model without its weights.
+    """
+
+    def __init__(
+        self, model: keras.Model, value_range: tuple[float, float], name: str | None
+    ) -> None:
+        if not isinstance(model, keras.Model) or isinstance(model, Wrapper):
+            raise ValueError(f"`model` must be a Keras classifier. Received: {model!r}.")
+        super().__init__(name=name, dtype="float32")
+        if getattr(model, "distribute_strategy", None) is not getattr(
+            self, "distribute_strategy", None
+        ):
+            raise ValueError(
+                "`model` and its trainer must be made under the same strategy. Build the model, "
+                "wrap it and compile it inside one `with strategy.scope():`."
+            )
+        self.model = model
+        self.guard = inputs.Guard(value_range)
+        self.is_evaluating = False
+        self._is_inspected = False
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        return self.model(images, training=training)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return super().variables + self.scratch_variables()
+
+    def scratch_variables(self) -> list[keras.Variable]:
+        """State of the steps that is no weight, so that `weights` are the classifier's alone."""
+        return [self.guard.worst]
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        metrics: Sequence[Any] | None = None,
+        weighted_metrics: Sequence[Any] | None = None,
+        auto_scale_loss: bool = True,
+        **options: Any,
+    ) -> None:
+        """As Keras' `compile`. The loss defaults to cross-entropy; accuracy is always reported."""
+        if options.pop("loss_weights", None) is not None:
+            raise ValueError("`loss_weights` is for several outputs, and a classifier has one.")
+        self.objective = Objective(loss)
+        with self.home_scope():
+            shape = getattr(self.model, "input_shape", None)
+            if isinstance(shape, tuple) and len(shape) == 4 and None not in shape[1:]:
+                low, high = np.nan_to_num(self.guard.value_range, neginf=0, posinf=1)
+                self._inspect(np.random.default_rng(0).uniform(low, high, (2, *shape[1:])))
+            optimizer = keras.optimizers.get(optimizer)
+            is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer | None)
+            if auto_scale_loss and not is_scaled and _uses_float16(self.model):
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            weighted = [
+                self._accuracy("weighted_accuracy") if _is_accuracy(metric) else metric
+                for metric in _as_list(weighted_metrics)
+            ]
+            others = [metric for metric in _as_list(metrics) if not _is_accuracy(metric)]
+            super().compile(
+                optimizer,
+                metrics=[self._accuracy("accuracy"), *others],
+                weighted_metrics=weighted or None,
+                **options,
+            )
+
+    def _accuracy(self, name: str) -> keras.Metric:
+        # Keras' own would depend on the labels' spelling, and cut a single logit at 0.5.
+        def is_correct(labels: Tensor, outputs: Tensor) -> Tensor:
+            targets = batches.as_targets(labels, self.head.classes)
+            return batches.is_correct(self.head.scores(outputs), targets)
+
+        return keras.metrics.MeanMetricWrapper(is_correct, name=name)
+
+    def _inspect(self, images: np.ndarray) -> None:
+        if not self._is_inspected:
+            runner = Runner(self.model, jit_compile=False, progress=False)
+            outputs, _, squashed = runner.map(_predict, images.astype("float32"))
+            found = runner.findings.classifier
+            self.head = Head(outputs[0].size, bool(squashed or found.probabilities))
+            self.classifier = Classifier(self.model, self.head.probabilities)
+            # Validation averages over the draws of a model that is random at inference.
+            self.judge = Classifier(self.model, self.head.probabilities, found.draws)
+            self._is_inspected = True
+        self.objective.check(self.head)
+
+    def prepare(self, x: Any, y: Any = None, batch_size: int | None = None) -> Any:
+        """Checks `fit`'s data and creates every variable. Returns what to use for `x`."""
+        if not self.compiled:
+            raise ValueError("Call `compile()` before training or evaluating.")
+        with self.home_scope():
+            x, seen = inputs.glimpse(x, y, batch_size)
+            checks.check_images(seen.images, self.guard.value_range)
+            self._inspect(seen.images[:2])
+            inputs.check_labels(seen.labels, self.head.classes)
+            self.example = inputs.Glimpse(seen.images[:2].copy(), seen.labels[:2], seen.batch_size)
+            if not self.built:
+                self.build((None, *seen.images.shape[1:]))
+            if not self.is_evaluating:
+                self.prepare_training(seen.batch_size, seen.images.shape[1:])
+        return x
+
+    def prepare_training(self, batch_size: int, image_shape: tuple[int, ...]) -> None:
+        """Creates the variables that only training needs."""
+        if not self.trainable_variables:
+            raise ValueError("`model` has no trainable weights. Set `model.trainable = True`.")
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_variables)
+
+    def example_batch(self) -> tuple[np.ndarray, np.ndarray]:
+        """Images and labels with which Keras can build the metrics."""
+        return self.example.images, self.example.labels
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As Keras' `fit`. Images out of range and labels that are no class are refused."""
+        named = _by_name(super().fit, args, kwargs)
+        validation = named.get("validation_data")
+        if isinstance(validation, tuple | list) and hasattr(validation[0], "shape"):
+            checks.check_images(validation[0], self.guard.value_range)
+        named["x"] = self.prepare(named.get("x"), named.get("y"), named.get("batch_size"))
+        if isinstance(callbacks := named.get("callbacks"), keras.callbacks.CallbackList):
+            callbacks.callbacks.insert(0, self.guard)
+        else:
+            named["callbacks"] = [self.guard, *_as_list(callbacks)]
+        self.guard.set_model(self)
+        with self.running_scope():
+            return super().fit(**named)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """As Keras' `evaluate`: the loss and metrics on clean images, then the robust accuracy."""
+        return self._checked(super().evaluate, _by_name(super().evaluate, args, kwargs), True)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        step = super().train_on_batch
+        return self._checked(step, _by_name(step, (x, y, *args), kwargs), False)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        step = super().test_on_batch
+        return self._checked(step, _by_name(step, (x, y, *args), kwargs), True)
+
+    def _checked(self, method: Callable[..., Any], named: dict[str, Any], evaluating: bool) -> Any:
+        self.is_evaluating = evaluating
+        try:
+            x = named.get("x")
+            prepared = self.prepare(x, named.get("y"), len(x) if hasattr(x, "shape") else None)
+            with self.running_scope():
+                logs = method(**named | {"x": prepared})
+        finally:
+            self.is_evaluating = False
+        self.guard.check()
+        return logs
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Saves the bare classifier, so that what `ModelCheckpoint` writes loads anywhere."""
+        self.model.save(*args, **kwargs)
+
+    def load_weights(self, filepath: str | Path, *args: Any, **kwargs: Any) -> None:
+        """Reads what `save_weights` wrote, or the classifier's weights from what `save` wrote."""
+        owner = self.model if str(filepath).endswith(".keras") else super()
+        owner.load_weights(filepath, *args, **kwargs)
+
+
+def _predict(classifier: Classifier, images: Tensor, _: None) -> Prediction:
+    prediction = classifier.predict(images)
+    return prediction._replace(outputs=keras.ops.cast(prediction.outputs, "float32"))
+
+
+def _by_name(method: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> dict[str, Any]:
+    named = inspect.signature(method).bind(*args, **kwargs).arguments
+    return named.pop("kwargs", {}) | named
+
+
+def _as_list(items: Any) -> list[Any]:
+    return [item for item in keras.tree.flatten(items) if item is not None]
+
+
+def _is_accuracy(metric: Any) -> bool:
+    return getattr(metric, "name", metric) == "accuracy"
+
+
+def _uses_float16(layer: keras.Layer) -> bool:
+    return layer.compute_dtype == "float16" or any(map(_uses_float16, getattr(layer, "layers", [])))
