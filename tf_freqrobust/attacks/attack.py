@@ -1,6 +1,7 @@
 """What every attack is."""
 
 import abc
+import dataclasses
 import math
 import numbers
 from typing import ClassVar
@@ -23,6 +24,13 @@ class Attack(abc.ABC):
     @abc.abstractmethod
     def run(self, search: Search) -> None:
         """Attacks `search.survivors`, of which there is at least one."""
+
+    def __str__(self) -> str:
+        """The name, and the settings that differ from the defaults."""
+        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        values = ((field, getattr(self, field.name)) for field in fields)
+        changed = [f"{field.name}={value!r}" for field, value in values if value != field.default]
+        return f"{type(self).__name__}({', '.join(changed)})"
 
 
 def check_positive(name: str, value: float) -> None:

@@ -81,3 +81,5 @@ class CleverHans(Attack):
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         return f"CleverHans({getattr(self.function, '__name__', self.function)}{options})"
+
+    __str__ = __repr__

@@ -1,11 +1,9 @@
 """Projected gradient ascent, in one step or many."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, Self
 
-import keras
 import numpy as np
 from keras import ops
 
@@ -34,33 +32,21 @@ class AscentState(NamedTuple):
         return cls(best, Position(delta, memory), delta if momentum else None)
 
 
-class Ascent(NamedTuple):
-    """Takes the gradient where it stands, and steps. Step sizes fall along half a cosine."""
+class _Ascent(NamedTuple):
+    """Takes the gradient where it stands, and steps."""
 
     objective: Objective
-    first_step: float
-    last_step: float
-    steps: float
-    spares_clipped: bool = False
-    """Whether pixels at the end of their range get no share of an L2 step, as they do in PGD."""
+    relative_step: float
 
     @property
     def passes(self) -> tuple[int, int]:
         return 1, 0
 
     def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
-        delta = state.position.delta
-        gradient, here = scene.gradient(self.objective, delta)
-        if self.spares_clipped:
-            gradient = scene.geometry.useful(gradient, delta, scene.examples.images)
-        remaining = (1 + ops.cos(math.pi * ops.cast(iteration, "float32") / self.steps)) / 2
-        size = self.last_step + (self.first_step - self.last_step) * remaining
-        position = scene.geometry.step(state.position, gradient, size, scene.examples.images)
-        best = choose(here.beats(state.best), here, state.best)
-        if state.previous is None:
-            return AscentState(best, position, None)
-        moved = scene.with_momentum(state.previous, delta, position.delta, iteration == 0)
-        return AscentState(best, position._replace(delta=moved), delta)
+        gradient, here = scene.gradient(self.objective, state.position.delta)
+        images = scene.examples.images
+        position = scene.geometry.step(state.position, gradient, self.relative_step, images)
+        return AscentState(choose(here.beats(state.best), here, state.best), position, None)
 
 
 def attempts(
@@ -105,8 +91,7 @@ class PGD(Attack):
         check_count("target_classes", self.target_classes, minimum=0)
 
     def run(self, search: Search) -> None:
-        size = float(self.relative_step)
-        ascent = Ascent(search.objective(self.loss), size, size, float(self.steps))
+        ascent = _Ascent(search.objective(self.loss), float(self.relative_step))
         for rows, targets, key in attempts(search, self.restarts, self.target_classes):
             # Restarts from the image itself would all be the same run.
             if self.random_start or key[0]:
@@ -226,5 +211,4 @@ class FGSM(Attack):
 
 def _noise(geometry: Geometry, images: Tensor, seed: Tensor, restart: int) -> Tensor:
     seed = seed + ops.cast(np.array([restart, 0]), seed.dtype)
-    uniform = keras.random.uniform(ops.shape(images), -1.0, 1.0, dtype="float32", seed=seed)
-    return geometry.random_start(uniform)
+    return geometry.random_start(2 * backend.uniform(ops.shape(images), seed) - 1)

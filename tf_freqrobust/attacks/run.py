@@ -142,10 +142,12 @@ class Run:
             )
 
 
-def stretches(start: int, stop: int, longest: int = 10) -> Iterator[tuple[int, int]]:
+def stretches(
+    start: int, stop: int, shortest: int = 1, longest: int = 10
+) -> Iterator[tuple[int, int]]:
     """Cuts iterations into stretches that are short at first, when most examples break."""
     while start < stop:
-        end = min(stop, start + min(longest, max(1, start // 2)))
+        end = min(stop, start + max(shortest, min(longest, start // 2)))
         yield start, end
         start = end
 

@@ -55,7 +55,7 @@ class Search:
         self.runner, self.threat, self.seed = runner, threat, seed
         self.images, self.labels, self.targets = images, labels, targets
         self.ledger = ledger or Ledger()
-        self._first_index = first_index
+        self.first_index = first_index
         self._stage = "attack"
 
         verdicts = runner.judge(images)
@@ -126,7 +126,7 @@ class Search:
     def uniform(self, rows: np.ndarray, shape: tuple[int, ...], *keys: Any) -> np.ndarray:
         """Numbers in [-1, 1] for each row, whatever batch it is in. Keys may differ by row."""
         noise = np.empty((len(rows), *shape), "float32")
-        row_keys = np.stack(np.broadcast_arrays(rows + self._first_index, *keys), axis=1)
+        row_keys = np.stack(np.broadcast_arrays(rows + self.first_index, *keys), axis=1)
         for row_noise, key in zip(noise, row_keys.tolist(), strict=True):
             self.generator(*key).random(dtype="float32", out=row_noise)
         return 2 * noise - 1

@@ -26,6 +26,7 @@ inference_scope = _active.inference_scope
 input_gradient = _active.input_gradient
 placement = _active.placement
 replica_seed = _active.replica_seed
+uniform = _active.uniform
 
 
 def next_seed(generator: keras.random.SeedGenerator) -> Tensor:

@@ -41,6 +41,11 @@ def replica_seed(seed: jax.Array) -> jax.Array:
     return seed
 
 
+def uniform(shape: Any, seed: jax.Array) -> jax.Array:
+    """Float32 numbers in [0, 1) from a seed tensor."""
+    return jax.random.uniform(seed, shape, jnp.float32)
+
+
 def inference_scope(
     model: keras.Layer, images: jax.Array, draw: jax.Array
 ) -> contextlib.AbstractContextManager[Any]:

@@ -55,6 +55,11 @@ def replica_seed(seed: tf.Tensor) -> tf.Tensor:
     return tf.bitwise.bitwise_xor(seed, tf.stack([replica * 1_000_003, tf.zeros_like(replica)]))
 
 
+def uniform(shape: Any, seed: tf.Tensor) -> tf.Tensor:
+    """Float32 numbers in [0, 1) from a seed tensor, which `keras.random` does not take."""
+    return tf.random.stateless_uniform(shape, tf.cast(seed % (2**31 - 1), tf.int32))
+
+
 def inference_scope(
     model: keras.Layer, images: tf.Tensor, draw: tf.Tensor
 ) -> contextlib.AbstractContextManager[Any]:

@@ -19,6 +19,8 @@ from tf_freqrobust.data import checks, streaming
 from tf_freqrobust.runner import probe
 from tf_freqrobust.runner.programs import Function, Programs
 
+COHORT = 64
+"""Pools hold whole cohorts of this many consecutive examples, whatever the batch size."""
 _POOL_VALUES, _LARGEST_POOL = 2**22, 2048
 
 # Compiled code outlives a call, but refers to its model weakly and goes with it.
@@ -97,7 +99,8 @@ class Runner:
         self._meet(images)
         size = self.batch_size
         if pooled:
-            size *= max(1, min(_POOL_VALUES // images[0].size, _LARGEST_POOL) // size)
+            size = max(size, min(_POOL_VALUES // images[0].size, _LARGEST_POOL))
+            size = COHORT * math.ceil(size / COHORT)
         hidden = None if self._progress else True
         with tqdm.auto.tqdm(
             desc=description, total=count, unit="image", leave=False, disable=hidden, delay=1

@@ -48,6 +48,11 @@ class Geometry(NamedTuple):
         """Whether positions have a `memory`."""
         return self.band is not None and self.norm.needs_solver
 
+    @property
+    def spreads_steps(self) -> bool:
+        """Whether pixels compete for a plain step's length, so that `useful` makes it stronger."""
+        return self.support is None and not self.norm.needs_solver
+
     def position(self, delta: Tensor) -> Position:
         """The position from which to start stepping."""
         return Position(delta, ops.zeros_like(delta) if self.remembers else None)
