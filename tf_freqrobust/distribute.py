@@ -62,7 +62,7 @@ def strategy(
         return engine.mirrored_strategy() if name == "mirrored" else engine.auto_strategy()
     except LookupError as absence:
         raise ValueError(
-            f'The strategy "{name}" is not available: {absence}. Use "auto" to run on what is there.'
+            f'The strategy "{name}" is not available: {absence}. "auto" runs on what is there.'
         ) from None
     except RuntimeError as error:
         raise ValueError(

@@ -2,8 +2,8 @@
 
 `header` holds JSON: the format version, the run's settings, and one record for each finished epoch.
 The other arrays are the trainer's variables (weights, random state, Free's perturbation) and then
-the optimiser's. The schedule follows from the optimiser's step count, the data's order from the seed
-and the epoch, and the best score from the records.
+the optimiser's. The schedule follows from the optimiser's step count, the data's order from the
+seed and the epoch, and the best score from the records.
 
 Later releases must read this format, or convert it under a new `FORMAT_VERSION`.
 """
@@ -52,7 +52,7 @@ class Checkpoint:
         if [tuple(v.shape) for v in variables] != [value.shape for value in self.values]:
             raise ValueError(
                 "The checkpoint's variables do not fit this model and optimiser. Resume with the "
-                "backend and the version of Keras that wrote it, or choose another output directory."
+                "backend and the version of Keras that wrote it, or choose another directory."
             )
         for variable, value in zip(variables, self.values, strict=True):
             variable.assign(value.astype(variable.dtype))

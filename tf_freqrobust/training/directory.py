@@ -14,7 +14,7 @@ from tf_freqrobust.training.checkpoints import Checkpoint, Record
 
 @dataclasses.dataclass(frozen=True)
 class RunDirectory:
-    """The checkpoint is written first. All else follows from it, and is written again on resuming."""
+    """The checkpoint is written first. All else follows from it, and is redone on resuming."""
 
     path: Path
     settings: Mapping[str, Any]

@@ -44,7 +44,7 @@ def find_collapse(history: Mapping[str, Sequence[float]], restricted: bool = Fal
                 f"Training collapsed in epoch {epoch + 1}: the model gets {own:.1%} right under "
                 f"its training attack, but {now:.1%} under multi-step PGD"
                 + (f" ({robust[peak]:.1%} in epoch {peak + 1})" if fell else "")
-                + ". Use the best model and not the last; N-FGSM, PGD or a lower rate may prevent it."
+                + ". Use the best model, not the last. N-FGSM, PGD or a lower rate may prevent it."
             )
     return None
 

@@ -55,14 +55,11 @@ class Objective:
             losses.CategoricalCrossentropy(from_logits=True) if loss is None else losses.get(loss)
         )
         self.loss = _BY_FUNCTION[loss]() if loss in _BY_FUNCTION else loss
-        self.settings = {
-            name: parameter.default
-            for name, parameter in inspect.signature(self.loss).parameters.items()
-        } | {
-            name: getattr(self.loss, name)
-            for name in ("from_logits", "label_smoothing", "ignore_class", "reduction")
-            if hasattr(self.loss, name)
-        }
+        if isinstance(self.loss, keras.Loss):
+            self.settings = self.loss.get_config()
+        else:
+            parameters = inspect.signature(self.loss).parameters
+            self.settings = {name: parameter.default for name, parameter in parameters.items()}
         if isinstance(self.loss, losses.KLDivergence):
             self.settings["from_logits"] = False
 

@@ -67,7 +67,8 @@ class StandardTrainer(Wrapper):
     ) -> None:
         if not isinstance(threat, Threat) and (self._perturbs or threat is not None):
             raise ValueError(
-                f"`threat` must be a Threat, such as fr.Threat('linf', 8 / 255). Received: {threat!r}."
+                "`threat` must be a Threat, such as fr.Threat('linf', 8 / 255). "
+                f"Received: {threat!r}."
             )
         validation_attack = validation_attack or attacks.PGD(steps=20)
         if type(validation_attack) is not attacks.PGD or validation_attack.steps < 2:
@@ -95,7 +96,8 @@ class StandardTrainer(Wrapper):
 
     def learn(self, images: Tensor, labels: Tensor, weights: Tensor | None) -> Logs:
         """One training step."""
-        with batches.own_randomness([self.generator.state, *seed_variables(self.model)]):
+        seeds = [seed for layer in (self.model, *self.augment) for seed in seed_variables(layer)]
+        with batches.own_randomness([self.generator.state, *seeds]):
             batch = self._augmented(self._admit(images, labels, weights))
             loss, outputs = self.train_on(batch)
         return self._record(batch, loss, outputs)
