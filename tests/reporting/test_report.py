@@ -69,7 +69,7 @@ def test_names_stay_text_in_the_page(tmp_path):
 def test_names_stay_text_in_plots():
     result = attacked(class_names=AWKWARD, setting=AWKWARD[1]).per_class()
     figure = reporting.plot({"_first": result, AWKWARD[1]: result})
-    figure.png()
+    figure.encoded()
     shown = [text for text in figure.findobj(Text) if "$" in text.get_text()]
     assert len(shown) >= 3
     assert not any(text.get_parse_math() for text in shown)

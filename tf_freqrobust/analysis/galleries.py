@@ -16,6 +16,7 @@ from tf_freqrobust.results import Axis, Result
 from tf_freqrobust.threat import Threat
 
 _PGD = PGD()
+_CANDIDATES = 4
 
 
 def band_gallery(
@@ -79,11 +80,14 @@ def adversarial_gallery(
 ) -> Result:
     """`count` random images before and after an attack, with the perturbations and their spectra.
 
-    `values` is the true class's probability before and after. `arrays["perturbations"]` is on the
-    [0, 1] scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels.
+    Images that the model gets right are preferred, since the others need no attack. `values` is
+    the true class's probability before and after. `arrays["perturbations"]` is on the [0, 1]
+    scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels.
     """
     measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
-    images, labels = measurement.sample(count)
+    images, labels = measurement.sample(_CANDIDATES * checks.check_count("count", count))
+    chosen = np.argsort(~measurement.runner.judge(images).chose(labels), kind="stable")[:count]
+    images, labels, measurement.count = images[chosen], labels[chosen], len(chosen)
     search = Search(measurement.runner, threat, images, labels, seed=seed)
     search.attack(attack)
     perturbations = (search.adversarial - images) / measurement.span

@@ -102,7 +102,7 @@ def phase_templates(
         quantity="sum of pixels under the template",
         values=(templates * grey).sum(axis=(2, 3)),
         axes=[
-            Axis("cycles", [f"{down} down, {across} across" for down, across in frequencies]),
+            Axis("cycles (down, across)", [f"({down}, {across})" for down, across in frequencies]),
             Axis(
                 "template",
                 ["real, positive", "real, negative", "imaginary, positive", "imaginary, negative"],

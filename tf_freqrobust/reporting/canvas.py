@@ -48,17 +48,23 @@ STYLE: dict[Any, Any] = {
 class Canvas(Figure):
     """A figure that a notebook shows once, whether or not it is the cell's last expression."""
 
-    def png(self) -> bytes:
-        """The figure as a PNG, sharp on a dense screen."""
+    @property
+    def css_width(self) -> int:
+        """The width at which its text is as large as a page's."""
+        return round(100 * self.get_figwidth())
+
+    def encoded(self, kind: str = "png") -> bytes:
+        """The figure as a "png" or a "jpeg", sharp on a dense screen."""
         buffer = io.BytesIO()
-        self.savefig(buffer, format="png", dpi=170)
+        options = {"quality": 90, "subsampling": 0} if kind == "jpeg" else {}
+        self.savefig(buffer, format=kind, dpi=170, pil_kwargs=options)
         return buffer.getvalue()
 
     def _ipython_display_(self) -> None:
         from IPython.display import display_png
         from matplotlib import pyplot
 
-        display_png(self.png(), raw=True, metadata={"width": int(96 * self.get_figwidth())})
+        display_png(self.encoded(), raw=True, metadata={"width": self.css_width})
         pyplot.close(self)
 
 
@@ -77,16 +83,17 @@ def wrapped(text: str, width: int = 24) -> str:
 def value_ticks(result: Result) -> ticker.Formatter:
     """Ticks in the result's unit."""
     scale, unit = (100, "%") if result.fraction else (1, "")
-    return ticker.FuncFormatter(lambda value, _: f"{value * scale:.3g}{unit}")
+    return ticker.FuncFormatter(lambda value, _: f"{value * scale:.4g}{unit}")
 
 
 def value_axis(axes: Axes, result: Result, log: bool = False) -> None:
     """Makes the y axis show the result's quantity, from 0 unless it is logarithmic."""
     if log:
-        axes.set_yscale("log", nonpositive="mask")
-        low, high = axes.get_ylim()
-        minor = value_ticks(result) if high < 10 * low else ticker.NullFormatter()
-        axes.yaxis.set_minor_formatter(minor)
+        drawn = np.concatenate([line.get_ydata() for line in axes.lines])
+        low, high = drawn.min() / 1.5, drawn.max() * 1.5
+        axes.set(yscale="log", ylim=(low, high))
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 300 * low else [1]))
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
     elif result.fraction:
         axes.set_ylim(0, 1.08)
     axes.yaxis.set_major_formatter(value_ticks(result))
@@ -105,7 +112,8 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     named = [(handle, wrapped(name, 36)) for handle, name in entries if name]
     if named:
         handles, names = zip(*named, strict=True)
-        columns = max(1, min(len(names), 75 // (max(map(len, names)) + 6)))
+        widths = [len(name) + 8 for name in names]
+        columns = len(names) if sum(widths) <= 100 else max(1, 100 // max(widths))
         axes.legend(handles, names, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1))
 
 

@@ -53,7 +53,7 @@ def draw_bars(axes: Axes, measure: Measure) -> None:
             for place, value, top in zip(x, values, np.nan_to_num(tops), strict=True):
                 axes.annotate(
                     result.format(value), (place, top), (0, 2), textcoords="offset points",
-                    ha="center", va="bottom", size=size,
+                    ha="center", va="bottom", size=size, bbox={"fc": "white", "lw": 0, "pad": 0.5},
                 )  # fmt: skip
     entries += _baselines(axes, measure)
     slant = {"rotation": 45, "ha": "right"} if len(names) > 10 else {}

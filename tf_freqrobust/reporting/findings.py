@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_freqrobust.reporting import tables
-from tf_freqrobust.reporting.runs import Measure, Run, Runs, first, measures
+from tf_freqrobust.reporting.runs import Measure, Run, Runs, first, measures, recorded_name
 from tf_freqrobust.results import Result, text
 
 
@@ -35,7 +35,8 @@ def compare(runs: Runs) -> list[Finding]:
     for label, run in runs.items():
         for result in run.values():
             if result.kind == "bands":
-                found += [Finding(f"{label}: {f.lead}", f.detail) for f in _weakest(result)]
+                weakest = _weakest(result, briefly=True)
+                found += [Finding(f"{label}: {lead}", detail) for lead, detail in weakest]
     return found
 
 
@@ -50,13 +51,13 @@ def cautions(runs: Runs) -> list[str]:
     for note, places in sources.items():
         labels, headings = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
         # A note that several results carry is about the model, and needs no heading.
-        about = [_listed(labels)] * (len(runs) > 1) + headings * (len(headings) == 1)
+        about = [_listed(labels)] * (len(labels) < len(runs)) + headings * (len(headings) == 1)
         found.append(f"{', '.join(about)}: {note}" if about else note)
     for measure in measures(runs):
         if _settings_differ(measure):
             found.append(
-                f"{first(measure).heading}: the runs were measured under different settings, so"
-                " their figures do not compare directly."
+                f"{first(measure).heading}: the runs were measured under different settings or on"
+                " different data, so their figures do not compare directly."
             )
     return found
 
@@ -70,7 +71,7 @@ def _lowest_apart(intervals: np.ndarray) -> list[int]:
 
 
 def _settings_differ(measure: Measure) -> bool:
-    return len({result.setting for result in measure.values()}) > 1
+    return len({(result.setting, recorded_name(result, "data")) for result in measure.values()}) > 1
 
 
 def _figure(result: Result, index: int) -> str:
@@ -110,12 +111,13 @@ def _adversarial(result: Result) -> Iterator[Finding]:
         yield Finding(f"An attack takes accuracy from {clean} to {attacked}.", detail)
 
 
-def _weakest(result: Result) -> Iterator[Finding]:
+def _weakest(result: Result, briefly: bool = False) -> Iterator[Finding]:
     if result.interval is None or len(result.values) < 2:
         return
     one, many = ("band", "bands") if result.kind == "bands" else ("frequency", "frequencies")
-    where = f"Measured with the {result.restriction}: {result.conditions}."
     again = "first_threat" in result.provenance
+    conditions = "" if briefly and not again else f": {result.conditions}"
+    where = f"Measured with the {result.restriction}{conditions}."
     opening = "At a smaller epsilon, " if again else ""
     weakest = _lowest_apart(result.interval)
     within = result.format(result.values[weakest].max(initial=0))

@@ -68,7 +68,6 @@ KINDS = {
         "The frequencies that the model responds to under attack, for each class. Coarse patterns"
         " are at the top left of each map, and brighter is stronger. Maps that look alike mean that"
         " the classes are attacked through the same frequencies.",
-        alone=True,
     ),
     "occlusion": Kind(
         FREQUENCIES,
@@ -141,9 +140,10 @@ KINDS = {
     "phase_templates": Kind(
         PICTURES,
         galleries.templates,
-        "Each Fourier coefficient compares the image's sum under opposite templates: the first"
-        " minus the second is its real part, and the third minus the fourth its imaginary part."
-        " Their ratio sets the phase. Low frequencies compare large regions and high ones texture.",
+        "Each row is one frequency, in cycles down and across the image. Its Fourier coefficient"
+        " compares the image's sums under opposite templates: the first minus the second is the"
+        " real part, and the third minus the fourth the imaginary part. Their ratio sets the phase."
+        " Low frequencies compare large regions, and high ones compare texture.",
         alone=True,
     ),
     "history": Kind(

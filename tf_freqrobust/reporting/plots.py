@@ -1,12 +1,13 @@
 """Draws a result, or the same measure of several runs."""
 
+import base64
 import textwrap
 from collections.abc import Mapping
 
 import matplotlib
 
 from tf_freqrobust.reporting import canvas
-from tf_freqrobust.reporting.kinds import KINDS, OTHER
+from tf_freqrobust.reporting.kinds import KINDS, OTHER, PICTURES
 from tf_freqrobust.reporting.runs import Measure, conditions, first
 from tf_freqrobust.results import Result
 
@@ -36,7 +37,7 @@ def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
         )
     figure = pyplot.figure(FigureClass=canvas.Canvas, layout="constrained")
     assert isinstance(figure, canvas.Canvas)
-    draw(figure, measure)
+    _draw(figure, measure)
     width, height = figure.get_size_inches()
     lines = [first(measure).heading, *conditions(measure)]
     lines = [part for line in lines for part in textwrap.wrap(line, int(12 * width))]
@@ -45,14 +46,19 @@ def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
     return figure
 
 
-def png(measure: Measure) -> bytes:
-    """The measure's figure without a title, leaving pyplot alone."""
+def embedded(measure: Measure) -> tuple[str, int]:
+    """The measure's figure without a title, as a data URI and its width. Leaves pyplot alone."""
     figure = canvas.Canvas(layout="constrained")
-    draw(figure, measure)
-    return figure.png()
+    _draw(figure, measure)
+    # As PNGs, the photographs would make a report too large to send by mail.
+    kind = "jpeg" if KINDS.get(first(measure).kind, OTHER).section == PICTURES else "png"
+    return (
+        f"data:image/{kind};base64,{base64.b64encode(figure.encoded(kind)).decode()}",
+        figure.css_width,
+    )
 
 
-def draw(figure: canvas.Canvas, measure: Measure) -> None:
+def _draw(figure: canvas.Canvas, measure: Measure) -> None:
     """Sizes `figure` and draws the measure on it."""
     with matplotlib.rc_context(canvas.STYLE):
         KINDS.get(first(measure).kind, OTHER).draw(figure, measure)

@@ -1,6 +1,5 @@
 """The self-contained HTML report."""
 
-import base64
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +11,16 @@ import numpy as np
 import tf_freqrobust
 from tf_freqrobust.reporting import findings, plots, tables
 from tf_freqrobust.reporting.kinds import KINDS, OTHER
-from tf_freqrobust.reporting.runs import Measure, Run, Runs, as_runs, conditions, first, measures
+from tf_freqrobust.reporting.runs import (
+    Measure,
+    Run,
+    Runs,
+    as_runs,
+    conditions,
+    first,
+    measures,
+    recorded_name,
+)
 from tf_freqrobust.reporting.tables import Table
 from tf_freqrobust.results import AdversarialResult, text, write_atomically
 from tf_freqrobust.results.files import PathLike
@@ -33,7 +41,7 @@ class Exhibit:
     heading: str
     conditions: Sequence[str]
     caption: str
-    image: str | None = None
+    image: tuple[str, int] | None = None
     tables: list[Table] = dataclasses.field(default_factory=list)
     numbers: Table | None = None
     remarks: Sequence[str] = ()
@@ -91,8 +99,7 @@ def _subject(run: Run) -> list[str]:
     names: dict[str, str] = {}
     for result in run.values():
         for key in ("model", "data"):
-            value = result.provenance.get(key)
-            if name := value.get("name") if isinstance(value, dict) else value:
+            if name := recorded_name(result, key):
                 names.setdefault(key, f"{key.capitalize()}: {name}")
     return [names[key] for key in ("model", "data") if key in names]
 
@@ -128,20 +135,26 @@ def _exhibit(measure: Measure, run_count: int) -> Exhibit:
     kind = KINDS.get(result.kind, OTHER)
     owner = f"{next(iter(measure))}: " if len(measure) == 1 < run_count else ""
     exhibit = Exhibit(owner + result.heading, conditions(measure), kind.caption)
+    exhibit.remarks = _remarks(measure)
     numbers = None if kind.alone else tables.values(measure)
     if numbers and kind.tabular and (len(measure) == 1 or result.values.ndim > 1):
         exhibit.tables.append(numbers)
     else:
         shown = measure if len(measure) > 1 else {"": result}
-        exhibit.image, exhibit.numbers = base64.b64encode(plots.png(shown)).decode(), numbers
-    exhibit.remarks = [
-        f"{f'{run}, {name}' if len(measure) > 1 else name[:1].upper() + name[1:]}: {r.format(value)}."
-        for run, r in measure.items()
-        for name, value in r.summary.items()
-    ]
+        exhibit.image, exhibit.numbers = plots.embedded(shown), numbers
     if stages := tables.stages(measure):
         exhibit.tables.append(stages)
     return exhibit
+
+
+def _remarks(measure: Measure) -> list[str]:
+    """A sentence for each of the results' headline figures."""
+    figures: dict[str, list[str]] = {}
+    for run, result in measure.items():
+        for name, value in result.summary.items():
+            owner = f" ({run})" if len(measure) > 1 else ""
+            figures.setdefault(name, []).append(result.format(value) + owner)
+    return [f"{name}: {', '.join(values)}." for name, values in figures.items()]
 
 
 def _classes(measure: Measure) -> Exhibit:
@@ -170,12 +183,21 @@ def _provenance(run: Run) -> dict[str, dict[str, str]]:
 
 
 def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    def spelled(value: Any, nested: bool) -> str:
-        if isinstance(value, dict):
-            inner = ", ".join(f"{k}: {spelled(v, True)}" for k, v in value.items() if v is not None)
-            return f"({inner})" if nested else inner
-        return str(value)
-
+    """(name, text) pairs. The data gets a pair for each fact, as results differ in only some."""
+    data = provenance.get("data")
+    if isinstance(data, dict):
+        provenance = {**provenance, "data": None} | {f"data {k}": v for k, v in data.items()}
     for key, value in provenance.items():
-        if key != "command" and value not in (None, {}):
-            yield key.replace("_", " "), spelled(value, False)
+        if key != "command" and value not in (None, {}, []):
+            yield key.replace("_", " "), _spelled(value)
+
+
+def _spelled(value: Any) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    return ", ".join(
+        f"{key.replace('_', ' ')} "
+        + ("({})" if isinstance(part, dict) else "{}").format(_spelled(part))
+        for key, part in value.items()
+        if part is not None
+    )

@@ -72,3 +72,9 @@ def conditions(measure: Measure) -> list[str]:
     if len(sharing) == 1:
         return list(sharing)
     return [f"{', '.join(labels)}: {line}" for line, labels in sharing.items()]
+
+
+def recorded_name(result: Result, key: str) -> str | None:
+    """The name of the "model" or the "data" in a result's provenance, if it has one."""
+    value = result.provenance.get(key)
+    return value.get("name") if isinstance(value, dict) else value

@@ -11,7 +11,7 @@ from tf_freqrobust.reporting import canvas, charts
 from tf_freqrobust.reporting.runs import Measure, first
 from tf_freqrobust.results import Result
 
-_MOST_CLASSES = 20
+_MOST_CLASSES, _MOST_COMPARED_CLASSES = 20, 10
 
 
 def bands(figure: Figure, measure: Measure) -> None:
@@ -49,7 +49,7 @@ def zigzag(figure: Figure, measure: Measure) -> None:
     )
     for axes, image in zip(panels, images, strict=True):
         canvas.write_cells(axes, image, layout, size=7)
-        _label_corner_spectrum(axes)
+    _label_corners(panels)
 
 
 def noise_gradients(figure: Figure, measure: Measure) -> None:
@@ -64,20 +64,29 @@ def noise_gradients(figure: Figure, measure: Measure) -> None:
     line.set_xlabel("frequency, in cycles per pixel from coarse to fine")
     canvas.legend(line, entries)
     _equalised(panels, [result.values for result in measure.values()], first(measure))
-    for axes in panels:
-        _label_corner_spectrum(axes)
+    _label_corners(panels)
 
 
 def noise_gradients_per_class(figure: Figure, measure: Measure) -> None:
-    """One spectrum for each of the classes with the most images."""
-    result = first(measure)
-    shown = np.sort(np.argsort(-result.arrays["images"], kind="stable")[:_MOST_CLASSES])
-    rows, columns = canvas.grid_shape(len(shown), 5)
-    figure.set_size_inches(min(canvas.WIDTH, 2 + 1.8 * columns), 0.4 + 1.7 * rows)
-    panels = canvas.panels(figure, [str(result.axes[0].labels[i]) for i in shown], 5)
-    _equalised(panels, list(result.values[shown]), result)
-    for axes in panels:
-        axes.set(xticks=[], yticks=[])
+    """Spectra of the classes with the most images: a grid for one run, else a row for each run."""
+    result, is_alone = first(measure), len(measure) == 1
+    order = np.argsort(-result.arrays["images"], kind="stable")
+    shown = np.sort(order[: _MOST_CLASSES if is_alone else _MOST_COMPARED_CLASSES])
+    rows, columns = canvas.grid_shape(len(shown), 5) if is_alone else (len(measure), len(shown))
+    side = min(1.7, (canvas.WIDTH - 1.4) / columns)
+    figure.set_size_inches(1.4 + side * columns, max(2.2, 0.5 + (side + 0.15) * rows))
+    panels, maps = [], []
+    for row, (run, own) in enumerate(measure.items()):
+        spectra = dict(zip(own.axes[0].labels, own.values, strict=True))
+        for column, index in enumerate(shown):
+            name = result.axes[0].labels[index]
+            if name in spectra:
+                axes = figure.add_subplot(rows, columns, row * columns + column + 1)
+                axes.set(xticks=[], yticks=[], ylabel="" if column else canvas.wrapped(run, 14))
+                axes.set_title("" if row else canvas.wrapped(name, int(12 * side)), size=8.5)
+                panels.append(axes)
+                maps.append(spectra[name] if row else own.values[index])
+    _equalised(panels, maps, result)
     if len(shown) < len(result.values):
         figure.supxlabel(f"{len(shown)} of {len(result.values)} classes", size=9, color=canvas.GREY)
 
@@ -132,8 +141,10 @@ def _line_and_panels(figure: Figure, measure: Measure) -> tuple[Axes, list[Axes]
     return above.add_subplot(), canvas.panels(below, list(measure))
 
 
-def _label_corner_spectrum(axes: Axes) -> None:
-    axes.set(xticks=[], yticks=[], xlabel="finer across →", ylabel="← finer down")
+def _label_corners(panels: Sequence[Axes]) -> None:
+    for axes in panels:
+        axes.set(xticks=[], yticks=[], xlabel="finer across →")
+    panels[0].set_ylabel("← finer down")
 
 
 def _equalised(panels: Sequence[Axes], spectra: Sequence[np.ndarray], result: Result) -> None:

@@ -46,7 +46,7 @@ def summary(runs: Any) -> Table:
     standard  100.0%    0.0%
     trained   100.0%   50.0%
     <BLANKLINE>
-    clean, robust: Robust accuracy. 2 images.
+    clean, robust: 2 images.
     """
     runs = as_runs(runs)
     columns = list(_columns(runs))
@@ -56,7 +56,7 @@ def summary(runs: Any) -> Table:
     sources = {id(column.measure): column.measure for column in columns}
     notes = [
         ", ".join(column.name for column in columns if column.measure is measure)
-        + f": {first(measure).heading}. {'. '.join(conditions(measure))}."
+        + f": {'; '.join(filter(None, [first(measure).restriction, *conditions(measure)]))}."
         for measure in sources.values()
     ]
     if any(column.name.endswith("*") for column in columns):
@@ -138,11 +138,15 @@ def classes(measure: Measure) -> Table:
 def stages(measure: Measure) -> Table | None:
     """What each stage of each run's attack broke and cost, or None if no run recorded any."""
     rows: list[list[str]] = []
-    notes = []
+    remarks: dict[str, list[str]] = {}
     for run, result in measure.items():
         if isinstance(result, AdversarialResult) and result.stages:
             header, *body = result.stage_table()
             rows = (rows or [["run", *header]]) + [[run, *row] for row in body]
-            prefix = f"{run}: " if len(measure) > 1 else ""
-            notes += [prefix + remark for remark in result.remarks()]
+            for remark in result.remarks():
+                remarks.setdefault(remark, []).append(run)
+    notes = [
+        remark if len(runs) == len(measure) else f"{', '.join(runs)}: {remark}"
+        for remark, runs in remarks.items()
+    ]
     return Table([row[len(measure) == 1 :] for row in rows], notes) if rows else None
