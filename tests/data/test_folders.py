@@ -153,7 +153,8 @@ def test_a_folder_with_some_of_the_models_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeffbee\r\néland\r\nant\r\n", " bee \n\ne\u0301land\t\nant\n\n", "bee\réland\rant"]
+    "text",
+    ["\ufeffbee\r\néland\r\nant\r\n", " bee \n\ne\u0301land\xa0\t\nant\n\n", "bee\réland\rant"],
 )
 def test_class_lists_as_editors_save_them(tmp_path, text):
     make(tmp_path, "ant/a.png", "éland/a.png")

@@ -50,6 +50,13 @@ def test_a_split_must_leave_images_on_both_sides(source, validation):
         source.split(validation)
 
 
+def test_the_fingerprint_follows_the_content_and_not_the_name(source):
+    pixels, labels = source.pixels(), source.labels
+    assert Source.from_arrays(pixels, labels, name="moved").fingerprint() == source.fingerprint()
+    for other in (Source.from_arrays(pixels + 1, labels), Source.from_arrays(pixels, 3 - labels)):
+        assert other.fingerprint() != source.fingerprint()
+
+
 def test_selected_classes_are_renumbered(source):
     part = source.select_classes([3, 1])
     assert part.class_names == ("d", "b")

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 
+import tf_freqrobust as fr
 from tf_freqrobust import models
 
 IMAGES = np.random.default_rng(0).random((2, 8, 8, 1), dtype=np.float32)
@@ -68,6 +69,12 @@ def test_custom_layers_load_after_an_import(tmp_path, monkeypatch, spelling):
     np.testing.assert_allclose(loaded(IMAGES), (3 * IMAGES) ** 3, rtol=1e-5)
     with pytest.raises(ValueError, match="Cannot import nowhere"):
         models.load("model.keras", "nowhere")
+
+
+def test_our_own_layers_need_no_import(tmp_path):
+    model = sequential(fr.layers.BandFilter(fr.Band.zigzag(range(10))))
+    models.save(model, tmp_path / "model.keras")
+    np.testing.assert_array_equal(models.load(tmp_path / "model.keras")(IMAGES), model(IMAGES))
 
 
 def test_code_in_a_model_file_is_not_run(tmp_path):

@@ -15,8 +15,8 @@ ClassList = tuple[str, ...]
 
 
 def canonical(name: str) -> str:
-    """One spelling of accented letters: macOS decomposes them in file names, editors do not."""
-    return unicodedata.normalize("NFC", name).strip()
+    """One spelling of spaces and accents: macOS decomposes accents in file names, editors don't."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def preview(names: Collection[str], shown: int = 5) -> str:

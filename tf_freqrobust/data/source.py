@@ -1,6 +1,7 @@
 """A labelled set of images that is read only when its pixels are asked for."""
 
 import dataclasses
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +148,12 @@ class Source:
             "resizing": str(self.resizing),
             **self.origin,
         }
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Tells data apart by its labels and 16 of its images, wherever it is stored."""
+        pixels = self.pixels(np.linspace(0, len(self) - 1, 16).astype(int))
+        digest = hashlib.sha256(self.labels.tobytes() + pixels.tobytes()).hexdigest()[:12]
+        return {"count": len(self), "image_shape": list(self.image_shape), "digest": digest}
 
     def take(self, indices: Any, **origin: Any) -> "Source":
         """The images at `indices` (or a mask or slice), with `origin` added to the provenance."""
