@@ -15,6 +15,7 @@ CORE = [
     "keras>=3.13.2",
     "matplotlib>=3.9",
     "numpy>=2.0",
+    "opencv-python-headless>=4.10",
     "pillow>=11.0",
     "safetensors>=0.4",
     "scipy>=1.14",

@@ -1,0 +1,257 @@
+"""Shows where a model is fragile, and writes a report.
+
+Usage: freqrobust evaluate --model=FILE.keras --data=SOURCE --output_dir=DIR
+
+By default it takes every measure that the model's size allows, each on a random sample that ends
+in minutes. Each measure is saved as it ends. After a kill, the same command resumes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tf_freqrobust as fr
+
+from . import cost, inputs, measures, options, workspace
+from .measures import MEASURES, Step, Subject
+
+if TYPE_CHECKING:
+    from tf_freqrobust.data import Source
+
+REQUIRED = ("model", "data", "output_dir")
+ATTACKS = {"triage": "Triage", "autoattack": "AutoAttack", "apgd": "APGD", "pgd": "PGD"}
+ATTACKS |= {"fgsm": "FGSM", "fab": "FAB", "square": "Square"}
+_ATTACK_SETTINGS = {"effort": "effort", "attack_steps": "steps", "restarts": "restarts"}
+_CHANCE_CHECK_IMAGES = 300
+
+
+def define(add: options.Definer) -> None:
+    add.text("model", "A .keras file. It is read in safe mode. Required.")
+    options.define_model_file(add)
+    options.define_data(add)
+    add.text("split", "Which part of the data, if it has parts.", "test")
+    options.define_output(add)
+    add.parsed("measures", _measure_names, None, f"Some of: {', '.join(MEASURES)}. Or: all.")
+    add.parsed(
+        "samples",
+        _sample_sizes,
+        "",
+        "Images for each measure: 500, all, or adversarial=all,bands=200. Default: from the "
+        "model's size.",
+    )
+    options.define_threat(add)
+    add.choice("attack", ATTACKS, "For adversarial, epsilon_curve and bands. Default: triage.")
+    add.number("effort", "For triage: above 1 it searches harder.")
+    add.count("attack_steps", "For pgd, apgd and fab.")
+    add.count("restarts", "For pgd and apgd.")
+    add.numbers("epsilons", "For epsilon_curve. Default: from a quarter to 1.5 times --epsilon.")
+    add.text("bands", "For bands and galleries, with semicolons.", "0-15;16-31;32-47;48-63")
+    add.choice(
+        "restrict",
+        ("band", "gradient_band"),
+        "What bands and vulnerability restrict: the perturbation, or as in the paper the gradient.",
+        "band",
+    )
+    add.text("ood_data", "For ood: any source of images that belong to none of the classes.")
+    add.text(
+        "corrupted_data",
+        "For corruptions: a published set (CIFAR-10-C files, ImageNet-C folders, "
+        "cifar10_corrupted). Default: corruptions of --data are generated.",
+    )
+    add.boolean("allow_chance", "Go on where clean accuracy is no better than chance.")
+    add.count("batch_size", "The most images in one pass. Default: from their size.")
+    options.define_seed(add)
+    options.define_strategy(add)
+
+
+def _measure_names(text: str) -> list[str]:
+    names = {options.chosen(name, [*MEASURES, "all"]) for name in options.parts(text) or [text]}
+    return ["all"] if "all" in names else [name for name in MEASURES if name in names]
+
+
+def _sample_sizes(text: str) -> dict[str, int]:
+    """By measure, with "" for the others."""
+    sizes = {}
+    for part in options.parts(text):
+        name, _, size = part.rpartition("=")
+        count = sys.maxsize if size == "all" else options.whole(size)
+        sizes[name and options.chosen(name, MEASURES)] = count
+    return sizes
+
+
+def run(call: options.Call) -> None:
+    names = _chosen_measures(call)
+    strategy = inputs.strategy(call)
+    with strategy.scope():
+        subject = _subject(call)
+        if not call.flags.allow_chance:
+            _check_above_chance(subject)
+        model = inputs.model_record(call)
+        contents = {
+            "the model file's hash": model["sha256"][:12],
+            "the data's hash": fr.training.run._fingerprint(subject.data)["digest"],
+        }
+        output = workspace.Workspace(
+            call, call.settings("batch_size") | contents, writes=fr.distribute.is_chief(strategy)
+        )
+        steps, too_slow = _plan(call, names, subject)
+        _announce(subject, steps, too_slow, output)
+        subject = dataclasses.replace(subject, checkpoint=output.path / workspace.PROGRESS_FILE)
+        record = {"model": model} | ({"left_out_as_too_slow": too_slow} if too_slow else {})
+        for step in steps:
+            if step.name not in output.finished:
+                _take(step, subject, output, record, is_asked_for=_is_asked_for(call, step.name))
+    output.publish()
+
+
+def _chosen_measures(call: options.Call) -> list[str]:
+    flags = call.flags
+    names = flags.measures
+    if names in (None, ["all"]):
+        names = [name for name in MEASURES if name != "ood" or flags.ood_data]
+    if "ood" in names and not flags.ood_data:
+        raise ValueError("The measure ood needs --ood_data: images of none of the model's classes.")
+    needs = {"ood_data": {"ood", "embedding"}, "corrupted_data": {"corruptions"}}
+    needs |= {"epsilons": {"epsilon_curve"}}
+    for flag in call.changed(needs):
+        if not needs[flag] & set(names):
+            raise ValueError(
+                f"--{flag} is for {' or '.join(sorted(needs[flag]))}. Add it to --measures."
+            )
+    if unused := flags.samples.keys() - {"", *names}:
+        raise ValueError(f"--samples names {unused.pop()}, which is not among --measures.")
+    return names
+
+
+def _is_asked_for(call: options.Call, name: str) -> bool:
+    by_own_flag = name == "epsilon_curve" and bool(call.flags.epsilons)
+    return name in (call.flags.measures or ()) or name in call.flags.samples or by_own_flag
+
+
+def _subject(call: options.Call) -> Subject:
+    flags, threat, attack = call.flags, inputs.threat(call), _attack(call)
+    bands = [fr.Band.parse(band) for band in options.parts(flags.bands, ";") or [flags.bands]]
+    for epsilon in flags.epsilons or ():
+        threat.replace(epsilon=epsilon)  # Refuses a bad one now, not after the other measures.
+    model, expected = inputs.model_file(call)
+    data = _unseen_part(inputs.data(call, flags.data, flags.split, expected), Path(flags.model))
+    expected = dataclasses.replace(inputs.like(data), classes=expected.classes)
+    ood_data = corrupted_data = None
+    if flags.ood_data:
+        unlabelled = {"labelled": False, "classes": None, "class_names": None}
+        ood_data = inputs.data(call, flags.ood_data, "test", expected, **unlabelled)
+    if flags.corrupted_data:
+        corrupted_data = fr.corruptions.load(flags.corrupted_data, **inputs.reading(call, expected))
+    return Subject(
+        model=model,
+        data=data,
+        threat=threat,
+        attack=attack,
+        bands=bands,
+        epsilons=flags.epsilons or (),
+        ood_data=ood_data,
+        corrupted_data=corrupted_data,
+        **call.pick("seed", "batch_size", "restrict"),
+    )
+
+
+def _attack(call: options.Call) -> Any:
+    name = call.flags.attack or "triage"
+    kind, given = getattr(fr.attacks, ATTACKS[name]), call.changed(_ATTACK_SETTINGS)
+    fields = {field.name for field in dataclasses.fields(kind) if field.init}
+    if foreign := [flag for flag in given if _ATTACK_SETTINGS[flag] not in fields]:
+        raise ValueError(f"--{foreign[0]} is not a setting of --attack={name}.")
+    return kind(**{_ATTACK_SETTINGS[flag]: call.flags[flag].value for flag in given})
+
+
+def _unseen_part(data: Source, model_file: Path) -> Source:
+    """If `freqrobust train` made the model from this very data, the part that it held out."""
+    folder = model_file.expanduser().parent
+    if data.provenance["split"] is None and (folder / "results" / "history.npz").exists():
+        validation = fr.results.load(folder)["history"].provenance.get("data", {})
+        part = validation.get("part", {})
+        if part.get("of") == len(data) and Path(validation["name"]).name == Path(data.name).name:
+            print(f"The model was trained on {data.name}, so only its held-out images are used.")
+            return data.split(part["held_out"], part["seed"])[1]
+    return data
+
+
+def _check_above_chance(subject: Subject) -> None:
+    """Comes first, so that a mistake in the set-up costs seconds and claims no directory."""
+    import numpy as np
+
+    from tf_freqrobust.evaluation import sanity
+    from tf_freqrobust.runner import Runner
+
+    runner = Runner(subject.model, batch_size=subject.batch_size)
+    images, correct = subject.data.subset(_CHANCE_CHECK_IMAGES, subject.seed), []
+    for batch, labels in runner.batches(images, "Checking the model"):
+        sanity.check_class_names(images, runner.classes)
+        correct.append(runner.judge(batch).chose(labels))
+    try:
+        sanity.check_above_chance(np.concatenate(correct), runner)
+    except ValueError as error:
+        remedies = "--value_range, --mean and --std, --preprocess, and --class_names"
+        raise ValueError(f"{error}\nSee {remedies} in freqrobust evaluate --help.") from None
+
+
+def _plan(call: options.Call, names: list[str], subject: Subject) -> tuple[list[Step], list[str]]:
+    """The steps to take, and the default measures that would take too long."""
+    flags, steps, too_slow = call.flags, [], []
+    model_cost = cost.estimate(subject.model, subject.data.take([0]).arrays()[0])
+    for name in names:
+        is_picture = MEASURES[name].most <= measures.MOST_PICTURED
+        wanted = flags.samples.get(name, None if is_picture else flags.samples.get(""))
+        available = len(subject.data)
+        if wanted and name in ("ood", "corruptions") and (flags.ood_data or flags.corrupted_data):
+            available = wanted  # The other set may be larger.
+        names_attack = name == "bands" and bool(call.changed(["attack", *_ATTACK_SETTINGS]))
+        full = names_attack or name in flags.samples
+        step = measures.plan(name, model_cost, available, wanted, full)
+        is_needed = flags.measures or wanted or name == "adversarial" or _is_asked_for(call, name)
+        if step.too_slow and not is_needed:
+            too_slow.append(name)
+        else:
+            steps.append(step)
+    return steps, too_slow
+
+
+def _announce(
+    subject: Subject, steps: list[Step], too_slow: list[str], output: workspace.Workspace
+) -> None:
+    data = subject.data
+    shape = "x".join(map(str, data.image_shape))
+    print(f"Data: {data.name}, {len(data):,} images of {shape}. Resizing: {data.resizing}.")
+    print(f"Threat: {subject.threat}.\nImages for each measure (--samples sets them):")
+    for step in steps:
+        sample = "all" if step.count >= len(data) else f"{step.count:,} at random"
+        print(f"  {step.name:17}{sample}{', in a lighter form' * step.light}")
+    if too_slow:
+        print(f"Left out as too slow for this model (--measures adds them): {', '.join(too_slow)}.")
+    if output.finished or (output.path / workspace.PROGRESS_FILE).exists():
+        print(f"Resuming. Already done: {', '.join(output.finished) or 'part of adversarial'}.")
+
+
+def _take(
+    step: Step,
+    subject: Subject,
+    output: workspace.Workspace,
+    record: dict[str, Any],
+    is_asked_for: bool,
+) -> None:
+    start = time.perf_counter()
+    try:
+        results = step.run(subject)
+    except (ValueError, ImportError) as error:
+        if is_asked_for or not MEASURES[step.name].optional:
+            raise
+        print(f"Left out {step.name}: {error}", flush=True)
+        return
+    output.finish(step.name, results, **record)
+    print(f"Measured {step.name} in {time.perf_counter() - start:.0f} s.", flush=True)
+    if step.name == "adversarial":
+        print(f"\n{results[0]}\n", flush=True)

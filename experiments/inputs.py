@@ -1,0 +1,113 @@
+"""From the shared flags to the library's threats, models and data."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import tf_freqrobust as fr
+
+from .options import Call
+
+if TYPE_CHECKING:
+    import keras
+
+    from tf_freqrobust.data import Source
+    from tf_freqrobust.threat import Threat
+
+RESTRICTIONS = ("band", "gradient_band", "mix_lambda", "unequal")
+_DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
+_IMAGENET_CLASSES = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Expected:
+    """What a model asks of its data. None leaves it to the data."""
+
+    size: tuple[int, int] | None = None
+    channels: int | None = None
+    classes: int | None = None
+    class_names: tuple[str, ...] | None = None
+
+
+def strategy(call: Call) -> Any:
+    return fr.distribute.strategy(call.flags.strategy, **call.pick("cpu_devices", "tpu_address"))
+
+
+def threat(call: Call) -> Threat:
+    flags = call.flags
+    if len(given := call.changed(RESTRICTIONS[1:])) > 1:
+        raise ValueError(f"--{given[0]} and --{given[1]} both steer the gradient. Give only one.")
+    gradient_band = None
+    if flags.gradient_band is not None:
+        gradient_band = fr.Band.parse(flags.gradient_band)
+    elif flags.mix_lambda is not None:
+        gradient_band = fr.BandMix.low_high(flags.mix_lambda)
+    elif flags.unequal is not None:
+        gradient_band = fr.BandMix.unequal(flags.unequal)
+    return fr.Threat(
+        flags.norm,
+        _DEFAULT_EPSILON[flags.norm] if flags.epsilon is None else flags.epsilon,
+        band=None if flags.band is None else fr.Band.parse(flags.band),
+        gradient_band=gradient_band,
+    )
+
+
+def model_file(call: Call) -> tuple[keras.Model, Expected]:
+    """The model of --model, made to take [0, 1] images."""
+    model = fr.models.load(call.flags.model, call.flags.import_module)
+    height, width, channels = fr.models.image_shape(model)
+    outputs = getattr(model, "outputs", None) or []
+    is_flat = len(outputs) == 1 and len(outputs[0].shape) == 2
+    expected = Expected(
+        size=(height, width) if height and width else None,
+        channels=channels,
+        classes=max(2, outputs[0].shape[1]) if is_flat and outputs[0].shape[1] else None,
+        class_names=fr.models.class_names(call.flags.model),
+    )
+    preprocessing = call.pick("value_range", "mean", "std", "preprocess")
+    return fr.models.with_preprocessing(model, **preprocessing), expected
+
+
+def model_record(call: Call) -> dict[str, Any]:
+    """Names the model file and its contents, and what was done to its inputs."""
+    with Path(call.flags.model).expanduser().open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    preprocessing = call.changed(["value_range", "mean", "std", "preprocess"])
+    return {"name": call.flags.model, "sha256": digest, **call.pick(*preprocessing)}
+
+
+def data(call: Call, source: str, split: str, expected: Expected, **options: Any) -> Source:
+    is_imagenet = expected.classes == _IMAGENET_CLASSES or (
+        "crop" in call.flags and call.flags.crop == "resized_crop"
+    )
+    loaded = fr.data.load(
+        source,
+        split,
+        resize=call.flags.resize or ("imagenet" if is_imagenet else "crop"),
+        interpolation=call.flags.interpolation,
+        **reading(call, expected) | options,
+    )
+    if skipped := loaded.provenance.get("skipped"):
+        print(f"Skipped broken files in {source}: {skipped}")
+    return loaded
+
+
+def reading(call: Call, expected: Expected) -> dict[str, Any]:
+    """The arguments that `fr.data.load` and `fr.corruptions.load` share."""
+    return {
+        "image_size": call.flags.image_size or expected.size,
+        "channels": call.flags.channels or expected.channels,
+        "class_names": call.flags.class_names or expected.class_names,
+        "classes": expected.classes,
+        **call.pick("skip_broken", "data_dir", "download"),
+    }
+
+
+def like(source: Source) -> Expected:
+    """Asks for the shape and the classes of `source`."""
+    height, width, channels = source.image_shape
+    classes = source.classes if source.class_names else None
+    return Expected((height, width), channels, classes, source.class_names)

@@ -1,0 +1,148 @@
+"""`freqrobust COMMAND`: parses the command's flags, runs it, and words its errors."""
+
+import importlib.util
+import logging
+import os
+import re
+import shlex
+import sys
+import textwrap
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags
+
+import tf_freqrobust as fr
+
+from . import demo, evaluate, options, report, train
+
+COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "report": report}
+FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+_WIDTH, _MOST_ERROR_LINES = 100, 10
+
+
+def run() -> NoReturn:
+    """The console script."""
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs one command, and returns its exit status."""
+    name, *rest = arguments or ["--help"]
+    if name == "help" and rest:
+        name, rest = rest[0], ["--help"]
+    if name in ("--version", "help", *options.HELP):
+        print(fr.__version__ if name == "--version" else _overview())
+        return 0
+    if name not in COMMANDS:
+        print(f"freqrobust: {name!r} is not a command: {', '.join(COMMANDS)}.", file=sys.stderr)
+        return MISUSED
+
+    command, values = COMMANDS[name], define(name)
+    if set(rest) & set(options.HELP):
+        print(_help(command, values))
+        return 0
+    try:
+        call = _parse(name, values, rest)
+    except (flags.Error, UnicodeError) as error:
+        _complain(name, f"{error}\nSee: freqrobust {name} --help", values)
+        return MISUSED
+
+    try:
+        if command is not report:
+            _import_keras(quietly=not values.debug)
+        command.run(call)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception as error:  # A user's model can raise anything.
+        if values.debug:
+            raise
+        is_worded = isinstance(error, ValueError | OSError | ImportError)
+        other = f"Unexpected {type(error).__name__} (--debug shows where): {error}"
+        _complain(name, str(error) if is_worded else other, values)
+        return FAILED
+    return 0
+
+
+def define(name: str) -> flags.FlagValues:
+    """The flags of one command, not yet parsed."""
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    COMMANDS[name].define(options.Definer(values))
+    options.Definer(values).boolean("debug", "Show tracebacks and the backend's own messages.")
+    return values
+
+
+def _parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> options.Call:
+    expanded = values.read_flags_from_files(arguments)
+    positional = values(["freqrobust", *expanded])[1:]
+    if "recipe" in values and values.recipe:
+        # The recipe goes first, so that the user's flags override it wherever they stand.
+        recipe = f"--flagfile={train.RECIPES[values.recipe]}"
+        values(["freqrobust", recipe, *expanded])
+    if positional and name != "report":
+        raise flags.Error(f"Expected only flags such as --name=value, but got {positional[0]!r}.")
+    if missing := [flag for flag in COMMANDS[name].REQUIRED if not values[flag].value]:
+        raise flags.Error(f"Missing {' and '.join(f'--{flag}' for flag in missing)}.")
+    return options.Call(name, values, positional, shlex.join(["freqrobust", name, *expanded]))
+
+
+def _import_keras(quietly: bool) -> None:
+    if importlib.util.find_spec("tensorflow") is None:
+        os.environ.setdefault("KERAS_BACKEND", "jax")
+    if not quietly:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    for logger in ("absl", "tensorflow"):
+        logging.getLogger(logger).addFilter(lambda record: record.levelno >= logging.ERROR)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    # As it loads, TensorFlow writes to the descriptor itself, whatever the log level.
+    stderr = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        importlib.import_module("keras")
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+
+
+def _complain(name: str, message: str, values: flags.FlagValues) -> None:
+    # The library names its arguments in backticks, and the flags share their names.
+    message = re.sub(
+        r"`(\w+)`", lambda word: f"--{word[1]}" if word[1] in values else word[0], message
+    )
+    plain = re.sub(r"\x1b\[\d+m|ERROR:: ", "", f"freqrobust {name}: {message}")
+    lines = [line[:1000] for line in plain.splitlines() if line.strip()]
+    print(*lines[:_MOST_ERROR_LINES], sep="\n", file=sys.stderr)
+
+
+def _overview() -> str:
+    rows = [
+        f"  {name:10}{str(module.__doc__).splitlines()[0]}" for name, module in COMMANDS.items()
+    ]
+    closing = "freqrobust COMMAND --help lists a command's flags."
+    return "\n".join(
+        [str(fr.__doc__), "", "Usage: freqrobust COMMAND [FLAGS]", "", *rows, "", closing]
+    )
+
+
+def _help(command: ModuleType, values: flags.FlagValues) -> str:
+    lines = [str(command.__doc__), "Flags:"]
+    for flag in (values[name] for name in values):
+        shown = flag.default_unparsed not in (None, "") and not flag.boolean
+        lines.append(f"  --{flag.name}" + f"={flag.default_unparsed}" * shown)
+        lines += textwrap.wrap(flag.help, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    lines += [
+        "  --flagfile",
+        "      A file of flags, one a line. Later flags override earlier ones.",
+    ]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    run()

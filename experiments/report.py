@@ -1,0 +1,41 @@
+"""Compares finished runs side by side, from their stored results alone.
+
+Usage: freqrobust report DIR DIR ... --output_dir=DIR
+"""
+
+import os
+from pathlib import Path
+
+from . import options, workspace
+
+REQUIRED = ("output_dir",)
+
+
+def define(add: options.Definer) -> None:
+    options.define_output(add)
+    add.parsed("labels", options.parts, "", "A name for each DIR, with commas. Default: its own.")
+    add.text("title", "The page's heading.")
+
+
+def run(call: options.Call) -> None:
+    directories = [Path(name).expanduser().resolve() for name in call.arguments]
+    if not directories or len(set(directories)) < len(directories):
+        raise ValueError("Name each run's folder once: freqrobust report A B --output_dir=DIR")
+    labels = call.flags.labels or _short_names(directories)
+    if not len(labels) == len(set(labels)) == len(directories):
+        raise ValueError(f"--labels must be {len(directories)} different names. Got {labels}.")
+    runs = {}
+    for label, directory in zip(labels, directories, strict=True):
+        for inner, results in workspace.load_runs(directory).items():
+            parts = [label] * (len(directories) > 1 or not inner) + [inner] * bool(inner)
+            runs["/".join(parts)] = results
+    settings = {"the list of runs": list(map(str, directories)), "labels": labels}
+    workspace.Workspace(call, settings).publish(runs, call.flags.title)
+
+
+def _short_names(directories: list[Path]) -> list[str]:
+    """The folders' names, with their parents' where they would not differ."""
+    if len({directory.name for directory in directories}) == len(directories):
+        return [directory.name for directory in directories]
+    common = Path(os.path.commonpath([directory.parent for directory in directories]))
+    return [directory.relative_to(common).as_posix() for directory in directories]
