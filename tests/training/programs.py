@@ -43,7 +43,7 @@ def model_with_state():
 
 
 def train(directory, recipe, data=None, augment=lambda: fr.layers.APR("p"), **options):
-    """A run with every kind of state: momentum, batch norm, dropout, APR, crops and Free's delta."""
+    """A run with every kind of state: momentum, batch norm, dropout, APR, crops, Free's delta."""
     data = data or source()
     return fr.training.train(model_with_state, data, recipe, directory, augment=augment, **options)
 
@@ -69,7 +69,7 @@ def launched(module, *arguments, logs, workers=1):
     try:
         for index in range(workers):
             config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
-            environment = os.environ | {"TF_CONFIG": json.dumps(config) if workers > 1 else ""}
+            environment = os.environ | {"TF_CONFIG": json.dumps(config) if workers > 1 else "{}"}
             environment |= {"no_grpc_proxy": "127.0.0.1", "CUDA_VISIBLE_DEVICES": ""}
             command = [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)]
             with (logs / f"{index}.log").open("w") as log:

@@ -87,19 +87,23 @@ def replica_sum(values: Any) -> Any:
 def first_batch(dataset: Any) -> Any:
     """The first global batch of a dataset, which may be distributed."""
     batch = next(iter(dataset), None)
-    if not isinstance(dataset, tf.distribute.DistributedDataset):
+    if not isinstance(dataset, tf.distribute.DistributedDataset) or not isinstance(batch, tuple):
         return batch
-    return tf.distribute.get_strategy().gather(batch, axis=0)
+    return tuple(tf.distribute.get_strategy().gather(part, axis=0) for part in batch)
 
 
 def feed(strategy: tf.distribute.Strategy, batches: Any, epoch: int) -> Any:
     """One epoch of a `TrainingBatches` as input for `fit` or `evaluate`."""
     dataset = batches.dataset(epoch, epoch + 1)
-    if batches.shard[1] == 1:
+    if worker_position(strategy)[1] == 1:
+        return dataset
+    if batches.shard[1] == 1:  # Each worker reads whole batches, and TensorFlow picks its part.
         options = tf.data.Options()
         policy = tf.data.experimental.AutoShardPolicy.DATA
         options.experimental_distribute.auto_shard_policy = policy
-        return dataset.with_options(options)
+        return tf.data.Dataset.from_generator(
+            lambda: batches.epoch(epoch), output_signature=dataset.element_spec
+        ).with_options(options)
     # Each worker reads its own shard only, and hands a piece to each of its replicas.
     size = batches.batch_size // strategy.num_replicas_in_sync
     return strategy.distribute_datasets_from_function(

@@ -43,11 +43,12 @@ def make_batch(images: Tensor, targets: Tensor, weights: Tensor | None, labels: 
     if engine.replica_count() == 1:
         return Batch(images, targets, weights, labels, count, 0, count)
     counts = ops.cast(from_all_replicas(ops.cast([count], "float32"))[:, 0], "int32")
-    offset = ops.sum(ops.where(ops.arange(len(counts)) < engine.replica_index(), counts, 0))
-    if images.shape[0] is None:
-        # Batch norm of no images is NaN. An empty replica borrows the first image, at no weight.
-        first = ops.sum(images[:1], axis=0, keepdims=True)
-        first = engine.replica_sum(first * ops.cast(offset == 0, "float32"))
+    is_earlier = ops.arange(engine.replica_count()) < engine.replica_index()
+    offset = ops.sum(ops.where(is_earlier, counts, 0))
+    # Batch norm of no images is NaN. An empty replica borrows the first image, at no weight.
+    first = ops.sum(images[:1], axis=0, keepdims=True)
+    first = engine.replica_sum(first * ops.cast(offset == 0, "float32"))
+    if not images.shape[0]:
         rows = ops.maximum(count, 1)
         images = ops.concatenate([images, first])[:rows]
         targets = ops.concatenate([targets, ops.one_hot([0], targets.shape[1])])[:rows]

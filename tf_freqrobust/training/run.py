@@ -209,7 +209,7 @@ class _Run:
             if not all(np.isfinite(weights).all() for weights in self.trainer.get_weights()):
                 raise ValueError(
                     f"The weights became NaN or infinite in epoch {epoch + 1}. "
-                    f"They were not saved. Lower `learning_rate` (now {self.recipe.learning_rate:g})."
+                    f"Lower `learning_rate`, which is {self.recipe.learning_rate:g}."
                 )
             bar.set_postfix_str("validating")
             validated = self.trainer.evaluate(
