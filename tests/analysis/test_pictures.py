@@ -1,3 +1,5 @@
+import tracemalloc
+
 import keras
 import numpy as np
 import pytest
@@ -62,7 +64,7 @@ def test_the_adversarial_gallery_shows_correct_images_and_the_real_perturbation(
     attack = fr.attacks.FGSM()
     result = analysis.adversarial_gallery(model, (images, labels), THREAT, attack, count=2)
     assert result.arrays["predictions"].tolist() == [["class 1", "class 0"]] * 2
-    assert result.sample == "2 images"
+    assert result.sample == "a random subset of 2 of 8 images"
     expected = -0.05 * np.sign(dct_pattern((12, 20), (2, 7)))
     np.testing.assert_allclose(result.arrays["perturbations"][0, ..., 0], expected, atol=1e-6)
     spectrum = np.abs(fft.dctn(expected, norm="ortho"))
@@ -174,3 +176,41 @@ def test_every_analysis_saves_plots_and_goes_into_a_report_and_a_comparison(tmp_
     other = {name: result for name, result in stored.items() if not KINDS[result.kind].alone}
     path = fr.reporting.write_report({"a": stored, "b": other}, tmp_path / "report.html")
     assert Page(path.read_text("utf-8")).tags.count("img") == len(measured)
+
+
+class Generated:
+    """Pictures that exist only while they are read."""
+
+    def __init__(self, count):
+        self.count = count
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, row):
+        return np.full((128, 128, 1), row % 256, "uint8")
+
+
+@pytest.mark.slow
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "analyse",
+    [
+        lambda *given: analysis.band_vulnerability(
+            *given, THREAT, QUICK, bands=[fr.Band.parse("1")]
+        ),
+        lambda *given: analysis.noise_gradients(*given, THREAT, QUICK),
+        lambda *given: analysis.fourier_heatmap(*given, max_frequency=1),
+        analysis.amplitude_phase_swap,
+    ],
+)
+def test_memory_does_not_grow_with_the_number_of_images(analyse):
+    model, _ = looking_at(wave((128, 128), (1, 2)))
+    peaks = []
+    for count in (1024, 4096):
+        data = fr.data.Source.from_pictures(Generated(count), np.arange(count) % 2, name="made")
+        tracemalloc.start()
+        assert analyse(model, data).count == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 1.25 * peaks[0]

@@ -38,14 +38,14 @@ def page_of(runs, folder):
 def test_the_page_runs_from_findings_through_figures_and_classes_to_the_command(report):
     text = Page(report.read_text("utf-8")).text
     expected = [
+        "The model's gradients are zero.",
         "An attack takes accuracy from 90.0% to 30.0%.",
         "The weakest band is 0-15.",
-        "The model's gradients are zero.",
         "gradient 120 1,234 56",
         "Accuracy by band (restricted: perturbation in each band)",
         f"{AWKWARD[1]} 100 90.0% 30.0%",
         "freqrobust evaluate --seed=7",
-        "seed 7",
+        "seed: 7",
     ]
     places = [text.index(words) for words in expected]
     assert places == sorted(places)

@@ -33,7 +33,7 @@ def vulnerability(
 ) -> Result:
     """Accuracy under attack at each of the 64 frequencies, in zigzag order.
 
-    This is section 5.1 of Maiya et al. (2021). Each frequency in turn becomes the threat's `band`,
+    This is section 5.1 of the frequency paper. Each frequency in turn becomes the threat's `band`,
     or with `restrict="gradient_band"` its `gradient_band`, which is the paper's DCT-PGD. Any
     restriction that the threat came with is dropped. Only correct images are attacked, each until
     it breaks, and one compiled graph serves all frequencies.

@@ -29,7 +29,7 @@ def band_gallery(
     seed: int = 0,
     **runner_options: Any,
 ) -> Result:
-    """`count` random images with each band kept and removed (Maiya et al., 2021, A.12).
+    """`count` random images with each band kept and removed (the frequency paper, A.12).
 
     `values` is the true class's probability, by image and view. Each channel keeps its mean, so
     that a view without frequency 0 is not clipped to black. The model sees such a view as it is,

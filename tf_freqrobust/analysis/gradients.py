@@ -38,7 +38,7 @@ def noise_gradients(
 ) -> Result:
     """The mean of |DCT(gradient of the true class's logit)| where the attack ends.
 
-    This is section 4 of Maiya et al. (2021). The mean is over images and channels, and pixels are
+    This is section 4 of the frequency paper. The mean is over images and channels, and pixels are
     on the [0, 1] scale. `values` is (height, width), or with `block_size=8` the (8, 8) mean over
     blocks. `per_class` adds a first axis, over the classes that occur. `arrays["profile"]` is the
     mean at each of `arrays["radii"]`, in cycles per pixel.
@@ -91,7 +91,7 @@ def _measure(measurement: AttackMeasurement, views: Sequence[_View]) -> list[Res
             for group in np.unique(groups).tolist():
                 totals[group] = totals.get(group, 0) + spectra[groups == group].sum(0, "float64")
         seen.append(labels)
-        flat += np.count_nonzero(~whole.any(axis=(1, 2)))
+        flat += int(np.sum(~whole.any(axis=(1, 2))))
     if flat:
         measurement.notes.append(
             f"The gradient is zero on {flat:,} of the images, so their spectrum says nothing."

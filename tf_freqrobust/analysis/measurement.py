@@ -33,6 +33,7 @@ class Measurement:
         self.low, self.span = value_range[0], value_range[1] - value_range[0]
         self.count = 0
         self.notes: list[str] = []
+        self._population: int | None = None
         _, self._class_names, self._data_record = streaming.describe(data)
 
     def pools(self, description: str) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
@@ -50,6 +51,7 @@ class Measurement:
         self.runner.judge(images[:1])
         sanity.check_class_names(self.data, self.runner.classes)
         self.count = len(images)
+        self._population = self._data_record.get("subset", {}).get("of", self.count)
         return images, checks.class_indices(labels, self.runner.classes)
 
     def to_unit(self, images: np.ndarray) -> np.ndarray:
@@ -85,6 +87,7 @@ class Measurement:
         """The result's count, notes and provenance."""
         return {
             "count": self.count,
+            "population": self._population,
             "notes": [*self.runner.notes, *dict.fromkeys(self.notes)],
             "provenance": settings | {"seed": self.seed, "data": self._data_record},
         }

@@ -28,7 +28,7 @@ def occlusion(
 ) -> Result:
     """The mean of |h(x) - h(x without frequency f)| for each f in zigzag order.
 
-    This is eq. 39 of Maiya et al. (2021), with h the true class's logit. The frequency is removed
+    This is eq. 39 of the frequency paper, with h the true class's logit. The frequency is removed
     on the [0, 1] scale and the image is not clipped, which would put other frequencies in.
 
     >>> model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2)])

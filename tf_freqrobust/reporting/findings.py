@@ -98,7 +98,7 @@ def _adversarial(result: Result) -> Iterator[Finding]:
     clean, attacked = map(result.format, result.values)
     detail = (
         f"On {result.sample}, the model is right on {_figure(result, 0)} as they are, and on"
-        f" {_figure(result, 1)} under attack{f' ({result.setting})' if result.setting else ''}."
+        f" {_figure(result, 1)} under attack{f': {result.setting}' if result.setting else ''}."
     )
     if result.restriction:
         yield Finding(
@@ -143,10 +143,9 @@ def _weakest(result: Result, briefly: bool = False) -> Iterator[Finding]:
         safest = int(result.values.argmax())
         weaker = np.flatnonzero(result.interval[:, 1] < result.interval[safest, 0]).tolist()
         if weaker:
-            detail += (
-                f" They do show that {one} {_named(result, [safest])} is safer than"
-                f" {_named(result, weaker)}."
-            )
+            detail += f" Clearly weaker than the safest {one}: {_named(result, weaker)}."
+    if weakest and not briefly and "radial" not in str(result.axes[0].labels):
+        detail += " Frequencies run from 0, the coarsest patterns, to 63, the finest."
     lead = opening + lead
     yield Finding(lead[0].upper() + lead[1:], f"{detail} {where}")
 
@@ -194,7 +193,12 @@ def _amplitude_phase(result: Result) -> Iterator[Finding]:
 def _history(result: Result) -> Iterator[Finding]:
     epochs, names = (list(axis.labels) for axis in result.axes)
     best = result.provenance.get("best_epoch")
-    epoch, word = (best, "best") if best in epochs else (epochs[-1], "last")
+    epoch = best if best in epochs else epochs[-1]
+    lead = (
+        "The best epoch of training was {} of {}."
+        if best in epochs
+        else "Training ended at epoch {}."
+    )
     reached = [
         f"{result.format(value)} {name}"
         for name, value in zip(names, result.values[epochs.index(epoch)], strict=True)
@@ -202,7 +206,7 @@ def _history(result: Result) -> Iterator[Finding]:
     ]
     if reached:
         yield Finding(
-            f"The {word} epoch of training was {epoch} of {epochs[-1]}.",
+            lead.format(epoch, epochs[-1]),
             f"Its accuracy was {_listed(reached)}. Validation: {result.conditions}.",
         )
 

@@ -118,7 +118,8 @@ KINDS = {
         galleries.adversarial,
         "Each row is an image, named by its true class, before and after the attack. Under each is"
         " the model's answer, in bold red where it is wrong. The perturbation is amplified by the"
-        " factor shown. Its spectrum has coarse patterns at the top left; brighter is stronger.",
+        " factor shown. Its spectrum has coarse patterns at the top left; brighter is stronger."
+        " Images that the model gets right were preferred.",
         alone=True,
     ),
     "band_gallery": Kind(

@@ -107,17 +107,21 @@ def _subject(run: Run) -> list[str]:
 def _tiles(run: Run) -> Iterator[Tile]:
     attacks = [result for result in run.values() if isinstance(result, AdversarialResult)]
     for index, result in enumerate(sorted(attacks, key=lambda result: bool(result.restriction))):
-        clean, attacked = (f"95% interval {text.span(result, pair)}" for pair in result.interval)
+        clean, attacked = (f"{text.span(result, pair)} (95% interval)" for pair in result.interval)
         if index == 0:
             yield Tile("Clean accuracy", result.format(result.values[0]), [clean, result.sample])
-        yield Tile(result.heading, result.format(result.values[1]), [attacked, result.conditions])
+        yield Tile(
+            result.heading,
+            result.format(result.values[1]),
+            [attacked, result.setting, result.sample],
+        )
     for other in run.values():
         if other.kind == "corruptions":
             mean = other.format(np.nanmean(other.values))
             yield Tile("Error with corruptions", mean, ["lower is better", other.sample])
         elif other.kind == "ood":
             area = other.format(tables.auroc(other)[0])
-            yield Tile("Unknown classes, AUROC", area, ["50% is guessing", other.sample])
+            yield Tile("Unknown classes", area, ["AUROC; 50% is guessing", other.sample])
 
 
 def _sections(runs: Runs) -> dict[str, list[Exhibit]]:
@@ -168,18 +172,23 @@ def _commands(runs: Runs, command: str | None) -> list[str]:
     return list(dict.fromkeys(filter(None, [*recorded, command])))
 
 
-def _provenance(run: Run) -> dict[str, dict[str, str]]:
-    """What all of a run's results share, then what is particular to each."""
+def _provenance(run: Run) -> tuple[dict[str, str], dict[str, str]]:
+    """The facts that most results record and none contradicts; then a line for each result."""
     records = {name: dict(_flattened(result.provenance)) for name, result in run.items()}
+    said: dict[str, list[str]] = {}
+    for record in records.values():
+        for key, value in record.items():
+            said.setdefault(key, []).append(value)
     shared = {
-        key: value
-        for key, value in next(iter(records.values())).items()
-        if all(record.get(key) == value for record in records.values())
+        key: values[0]
+        for key, values in said.items()
+        if len(set(values)) == 1 and 2 * len(values) > len(run)
     }
-    groups = {"": shared}
-    for name, record in records.items():
-        groups[name] = {key: value for key, value in record.items() if key not in shared}
-    return {name: group for name, group in groups.items() if group}
+    own = {
+        name: "; ".join(f"{key}: {value}" for key, value in record.items() if key not in shared)
+        for name, record in records.items()
+    }
+    return shared, {name: line for name, line in own.items() if line}
 
 
 def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -137,7 +137,8 @@ def _line_and_panels(figure: Figure, measure: Measure) -> tuple[Axes, list[Axes]
     rows, columns = canvas.grid_shape(len(measure))
     heights = [3.0, rows * min(3.0, 0.6 + 7.2 / columns)]
     figure.set_size_inches(canvas.WIDTH, sum(heights))
-    above, below = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=heights))
+    places = figure.add_gridspec(2, height_ratios=heights)
+    above, below = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
     return above.add_subplot(), canvas.panels(below, list(measure))
 
 

@@ -59,7 +59,9 @@ def cells(result: Result) -> list[list[str]] | None:
     rows = [[*(axis.name for axis in result.axes), result.quantity]]
     rows[0] += ["95% interval"] * (result.interval is not None)
     for index in np.ndindex(shape):
-        rows.append([*map(label, labels(result.axes, index)), result.format(result.values[index])])
+        rows.append(
+            [*map(label, labels(result.axes, index)), result.format(result.values.item(index))]
+        )
         if result.interval is not None:
             rows[-1].append(span(result, result.interval[index]))
     return rows
