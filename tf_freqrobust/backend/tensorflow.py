@@ -130,4 +130,5 @@ class Program:
             lambda context: [piece[context.replica_id_in_sync_group] for piece in pieces]
         )
         # Collective gathers carry no booleans, so programs return numbers only.
-        return strategy.gather(strategy.run(self._on_replica, (shards, shared)), axis=0)
+        outputs = strategy.run(self._on_replica, (shards, shared))
+        return [strategy.gather(output, axis=0) for output in outputs]
