@@ -51,9 +51,9 @@ def scatter_origins(
     neighbour at (down, right). A neighbour that comes later has already been overwritten, so its
     own origin is looked up in turn. Those chains are short, and are followed all at once.
     """
-    jumps = np.zeros((height, width), np.intp)
-    jumps[reach + 1 :, reach + 1 :][: down.shape[0], : down.shape[1]] = down * width + right
-    jumps = jumps.ravel()
+    grid = np.zeros((height, width), np.intp)
+    grid[reach + 1 :, reach + 1 :][: down.shape[0], : down.shape[1]] = down * width + right
+    jumps = grid.ravel()
     origins = np.arange(len(jumps)) + jumps
     chained = np.flatnonzero(jumps > 0)
     while len(chained):

@@ -55,32 +55,33 @@ def corrupt(
     name, severity = tables.checked_name(name), tables.checked_severity(severity)
     seed, first_index = check_count("seed", seed, 0), check_count("first_index", first_index, 0)
     images = np.asarray(images)
-    pixels = as_bytes(images, (0, 255) if images.dtype == np.uint8 else value_range)
-    settings = tables.settings(name, severity, tables.table_size(*pixels.shape[1:3]))
-    case = tables.NAMES.index(name), severity
-    chunk_size = max(_VALUES_PER_CHUNK // pixels[0].size, 1)
-    corrupted = np.empty_like(pixels)
-
-    def fill(start: int) -> None:
-        chunk = pixels[start : start + chunk_size]
-        indices = range(first_index + start, first_index + start + len(chunk))
-        generators = (np.random.default_rng((*case, index, seed)) for index in indices)
-        corrupted[start : start + chunk_size] = _FUNCTIONS[name](chunk, generators, *settings)
-
-    with ThreadPoolExecutor(check_count("threads", threads)) as pool:
-        list(pool.map(fill, range(0, len(pixels), chunk_size)))
-    return corrupted if images.dtype == np.uint8 else scale_pixels(corrupted, value_range)
-
-
-def as_bytes(images: np.ndarray, value_range: ValueRange) -> np.ndarray:
-    """Checks greyscale or RGB images, and rounds them to uint8."""
-    check_images(images, value_range)
+    in_bytes = images.dtype == np.uint8
+    check_images(images, (0, 255) if in_bytes else value_range)
     if images.shape[-1] not in (1, 3):
         raise ValueError(
             "Corruptions are defined for `images` with 1 or 3 channels. Received shape "
             f"{images.shape}; convert them to greyscale or RGB."
         )
+    settings = tables.settings(name, severity, tables.table_size(*images.shape[1:3]))
+    case = tables.NAMES.index(name), severity
+    chunk_size = max(_VALUES_PER_CHUNK // images[0].size, 1)
+    corrupted = np.empty(images.shape, np.uint8 if in_bytes else np.float32)
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + chunk_size)
+        chunk = np.ascontiguousarray(images[rows])
+        indices = range(first_index + start, first_index + start + len(chunk))
+        generators = (np.random.default_rng((*case, index, seed)) for index in indices)
+        pixels = chunk if in_bytes else quantise(chunk, value_range)
+        pixels = _FUNCTIONS[name](pixels, generators, *settings)
+        corrupted[rows] = pixels if in_bytes else scale_pixels(pixels, value_range)
+
+    with ThreadPoolExecutor(check_count("threads", threads)) as pool:
+        list(pool.map(fill, range(0, len(images), chunk_size)))
+    return corrupted
+
+
+def quantise(images: np.ndarray, value_range: ValueRange) -> np.ndarray:
+    """Images in `value_range`, rounded to uint8."""
     low, high = value_range
-    if images.dtype == np.uint8 and (low, high) == (0, 255):
-        return np.ascontiguousarray(images)
     return to_bytes((images.astype(np.float32) - low) * (255 / (high - low)))

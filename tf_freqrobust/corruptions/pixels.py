@@ -70,9 +70,10 @@ def streak(image: np.ndarray, radius: int, sigma: float, degrees: float) -> np.n
 
     # Shifted copies, because a dense kernel for a slanted line would be nearly all zeros.
     (height, width), margin = image.shape[:2], 2 * radius
-    padded = cv2.copyMakeBorder(image, *[margin] * 4, cv2.BORDER_REPLICATE).astype(np.float32)
+    padded = cv2.copyMakeBorder(image, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    padded = padded.astype(np.float32)
     total = np.zeros_like(padded[:height, :width])
     for weight, top, left in zip(weights, down + margin, right + margin, strict=True):
-        if weight > 1e-5:
+        if weight > 1e-5:  # The rest of the trail adds under a hundredth of a grey level.
             cv2.scaleAdd(padded[top : top + height, left : left + width], weight, total, total)
     return to_bytes(total)

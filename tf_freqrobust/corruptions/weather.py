@@ -38,11 +38,15 @@ def snow(
         seeds = to_bytes(255 * field * (field >= threshold))
         return streak(seeds, radius, sigma, generator.uniform(-135, -45))
 
-    layer = np.array([flakes(generator) for generator in generators], np.float32)
-    glare = across_channels(1.5 * luminance(images)[..., 0].astype(np.float32) + 127.5, channels)
-    scene = images.astype(np.float32)
-    scene = blend * scene + (1 - blend) * np.maximum(scene, glare)
-    return to_bytes(scene + across_channels(layer + layer[:, ::-1, ::-1], channels))
+    layer = np.array([flakes(generator) for generator in generators], np.uint16)
+    layer = across_channels(layer + layer[:, ::-1, ::-1], channels)
+    # Twice the glare, 1.5 grey + 0.5, is a whole number of levels, and integers are faster.
+    glare = across_channels(3 * luminance(images)[..., 0].astype(np.uint16) + 255, channels)
+    np.maximum(glare, 2 * images.astype(np.uint16), out=glare)
+    scene = cv2.addWeighted(
+        images.reshape(1, -1), blend, glare.reshape(1, -1), (1 - blend) / 2, 0, dtype=cv2.CV_16U
+    )
+    return to_bytes(scene.reshape(images.shape) + layer)
 
 
 def frost(

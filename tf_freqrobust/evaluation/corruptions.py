@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from tf_freqrobust.corruptions import NAMES, SEVERITIES, PublishedSet, published, tables
-from tf_freqrobust.corruptions.generate import as_bytes, corrupt
+from tf_freqrobust.corruptions.generate import corrupt, quantise
 from tf_freqrobust.data import Source, checks, describe, streaming
 from tf_freqrobust.data.source import scale_pixels
 from tf_freqrobust.evaluation import sanity
@@ -124,7 +124,7 @@ def _measure_generated(runner: Runner, data: Any, cases: list[Case], seed: int) 
         return scale_pixels(pixels, runner.value_range), batch[1]
 
     for images, labels in runner.batches(data, "Corruptions"):
-        batch = as_bytes(images, runner.value_range), labels
+        batch = quantise(images, runner.value_range), labels
         versions = streaming.prefetch(functools.partial(corrupted, batch, tallies[0].images), cases)
         for tally, version in zip(tallies, versions, strict=True):
             tally.add(runner, *version)
