@@ -32,7 +32,7 @@ EXTRAS = {
     "sklearn": ["scikit-learn>=1.5"],
     "tensorboard": ["tensorboard>=2.20"],
 }
-TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18"]
+TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18", "setuptools>=77"]
 
 # An extra can only add dependencies, and JAX runtimes such as Colab's TPUs need one left out.
 without_tensorflow = os.environ.get("FREQROBUST_WITHOUT_TENSORFLOW") == "1"
