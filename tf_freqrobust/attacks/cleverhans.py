@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -27,7 +27,7 @@ class CleverHans(Attack):
     """
 
     function: Callable[..., Any]
-    options: Mapping[str, Any]
+    options: dict[str, Any]
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -60,22 +60,19 @@ class CleverHans(Attack):
             search.spend(forwards=images.shape[0] or 0)
             return tf.identity(images), backward
 
-        parameters = inspect.signature(self.function).parameters
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        # SPSA attacks one image at a time.
-        size = 1 if "spsa_samples" in parameters else search.runner.batch_size
+        accepted, size = inspect.signature(self.function).parameters, search.runner.batch_size
         for rows in np.split(survivors := search.survivors, range(size, len(survivors), size)):
             clean = (search.images[rows] - low) / span
-            given = {"y": tf.constant(search.labels[rows]), "clip_min": 0.0, "clip_max": 1.0}
-            norm = np.inf if threat.norm == "linf" else 2
-            if takes_any and "eps" not in parameters:  # Carlini-Wagner, which has no ball.
-                given["y"] = tf.one_hot(given["y"], search.runner.classes)
-            else:
-                given |= {"eps": threat.epsilon, "norm": norm}
-                given = {name: value for name, value in given.items() if name in parameters}
-            found = self.function(
-                lambda images: logits(watched(images)), tf.constant(clean), **given, **self.options
-            )
+            known = {
+                "eps": threat.epsilon,
+                "norm": np.inf if threat.norm == "linf" else 2,
+                "y": tf.constant(search.labels[rows]),
+                "clip_min": 0.0,
+                "clip_max": 1.0,
+                "sanity_checks": False,  # Theirs fail on current NumPy, and ours have run.
+            }
+            options = {name: known[name] for name in known if name in accepted} | self.options
+            found = self.function(lambda x: logits(watched(x)), tf.constant(clean), **options)
             search.submit(rows, (np.asarray(found) - clean) * span)
 
     def __repr__(self) -> str:

@@ -1,0 +1,172 @@
+"""Models that hide their weakness from a careless evaluation. Each has a known robust set."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+import tf_freqrobust as fr
+from tests import linear
+from tf_freqrobust.attacks import APGD, PGD
+
+
+class Wrapped(keras.Model):
+    """A subclassed model: `after(inner(before(images)))`."""
+
+    def __init__(self, inner, before=None, after=None):
+        super().__init__()
+        self.inner, self.before, self.after = inner, before or ops.copy, after or ops.copy
+
+    def call(self, images):
+        return self.after(self.inner(self.before(images)))
+
+
+@pytest.fixture(scope="module")
+def case():
+    return linear.Case(count=24)
+
+
+def run(case, model, *attack, **options):
+    epsilon, needed = case.split()
+    threat = fr.Threat("linf", epsilon)
+    return fr.evaluate(model, case.data, threat, *attack, batch_size=3, **options), needed
+
+
+def saturated(case, activation):
+    model = linear.linear_model(case.weights * 10_000)
+    model.layers[-1].activation = keras.activations.get(activation)
+    return model
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda case: saturated(case, "softmax"),
+        lambda case: keras.Sequential(
+            [keras.Sequential([saturated(case, None), layers.Softmax()])]
+        ),
+        lambda case: Wrapped(saturated(case, None), after=ops.softmax),
+    ],
+    ids=["activation", "nested layer", "subclassed"],
+)
+def test_a_saturated_softmax_is_looked_through(case, build):
+    result, needed = run(case, build(case), PGD(loss="margin", target_classes=3))
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    assert "softmax" in result.notes[0]
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e-6])
+def test_scaled_logits(case, scale):
+    result, needed = run(case, linear.linear_model(case.weights * scale))
+    np.testing.assert_array_equal(result.robust, needed > 1)
+
+
+def test_mean_probabilities_work_until_they_saturate(case):
+    def mean(logits):
+        return (ops.softmax(logits) + ops.softmax(2 * logits)) / 2
+
+    result, needed = run(
+        case, Wrapped(case.model, after=mean), PGD(loss="margin", target_classes=3)
+    )
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    assert "logarithms" in result.notes[0]
+    with pytest.raises(ValueError, match="exactly 0 and 1"):
+        run(case, Wrapped(saturated(case, None), after=mean), PGD())
+
+
+@pytest.mark.parametrize(
+    ("scale", "after"),
+    [(1, None), (1e4, ops.sigmoid), (1, lambda z: (ops.tanh(z[:, 0] / 9) + 1) / 2)],
+    ids=["logit", "sigmoid", "probability"],
+)
+def test_one_output(scale, after):
+    case = linear.Case(classes=2, count=24)
+    single = linear.linear_model(scale * (case.weights[1:] - case.weights[:1]))
+    result, needed = run(case, Wrapped(single, after=after), APGD("dlr", steps=10))
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    assert result.loss == "margin"
+
+
+@pytest.mark.parametrize(
+    "before", [ops.stop_gradient, lambda x: ops.round(x * 4096) / 4096], ids=["none", "zero"]
+)
+def test_a_missing_gradient_gets_the_full_black_box_budget(case, before):
+    result, needed = run(case, Wrapped(case.model, before))
+    assert not result.robust[needed < 0.9].any()
+    assert result.forward_passes >= 5000 * result.robust.sum() > 0
+    assert "zero or missing" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    "before",
+    [lambda x: 2 * ops.stop_gradient(x) - x, lambda x: x + 1e-4 * ops.sin(1e6 * x)],
+    ids=["reversed", "shattered"],
+)
+def test_a_misleading_gradient_widens_the_black_box(before):
+    case = linear.Case(classes=2, count=24)  # Among more, the margin has a local maximum for each.
+    result, needed = run(case, Wrapped(case.model, before))
+    assert not result.robust[needed < 0.9].any()
+    assert "black-box search broke" in result.notes[0]
+
+
+class Noise(layers.Layer):
+    def __init__(self, deviation):
+        super().__init__()
+        self.deviation, self.generator = deviation, keras.random.SeedGenerator(0)
+
+    def call(self, images):
+        noise = keras.random.normal(ops.shape(images), seed=self.generator)
+        return images + self.deviation * noise
+
+
+def test_a_random_model_is_noticed_averaged_and_left_as_it_was(case):
+    model = keras.Sequential([keras.Input((8, 16, 1)), Noise(0.005), case.model])
+    before = [variable.numpy() for variable in model.variables]
+    result, needed = run(case, model, PGD(loss="margin", target_classes=3))
+    clear = np.abs(needed - 1) > 0.1
+    np.testing.assert_array_equal(result.robust[clear], needed[clear] > 1)
+    assert "random at inference" in result.notes[0]
+    for variable, value in zip(model.variables, before, strict=True):
+        np.testing.assert_array_equal(variable.numpy(), value)
+
+
+def test_batch_norm_dropout_and_mixed_precision_are_left_as_they_were(case):
+    inputs = keras.Input((None, None, 1))
+    features = layers.Conv2D(6, 3, dtype="mixed_bfloat16")(inputs)
+    features = layers.Dropout(0.5)(layers.BatchNormalization(dtype="mixed_bfloat16")(features))
+    model = keras.Model(inputs, layers.GlobalMaxPooling2D(dtype="mixed_bfloat16")(features))
+    before = [variable.numpy() for variable in model.variables]
+    labels = linear.outputs(model, case.images).argmax(axis=1)
+    threat = fr.Threat("linf", 0.0011)
+    attacked = fr.perturb(model, case.images, labels, threat, batch_size=3)
+    assert np.abs(attacked - case.images).max() == pytest.approx(0.0011, rel=1e-3)
+    for variable, value in zip(model.variables, before, strict=True):
+        np.testing.assert_array_equal(variable.numpy(), value)
+
+
+def test_nan_logits_are_never_robust(case):
+    def spoil(images):  # NaN as soon as the first pixel leaves its value.
+        return images + 0 * ops.sqrt(1e-6 - ops.abs(images[:, :1, :1] - 0.5))
+
+    images = case.images.copy()
+    images[1:, 0, 0] = 0.5
+    data = images, linear.outputs(case.model, images).argmax(axis=1)
+    result = fr.evaluate(Wrapped(case.model, spoil), data, fr.Threat("linf", 1e-4), PGD())
+    assert result.correct.tolist() == [False] + [True] * 23
+    assert not result.robust.any()
+
+
+def test_a_change_to_the_model_is_not_hidden_by_compiled_code(case):
+    model = linear.linear_model(case.weights, head=[layers.Rescaling(1)])
+    assert run(case, model, PGD())[0].clean_accuracy == 1
+    model.layers[-1].scale = -1
+    assert run(case, model, PGD())[0].clean_accuracy == 0
+
+
+def test_models_that_cannot_work_are_refused(case):
+    with pytest.raises(ValueError, match="one tensor of shape"):
+        run(case, Wrapped(case.model, after=lambda z: {"a": z, "b": z}))
+    with pytest.raises(ValueError, match="must be a Keras model"):
+        run(case, "model.keras")
+    with pytest.raises(ValueError, match="channels-first"):
+        run(case, keras.Sequential([keras.Input((1, 8, 16)), layers.Flatten(), layers.Dense(4)]))

@@ -1,0 +1,72 @@
+"""Triage's records: how each example fares against each of its target classes."""
+
+import itertools
+
+import numpy as np
+
+from tf_freqrobust.attacks.climb import Climb
+from tf_freqrobust.attacks.losses import UNTARGETED
+from tf_freqrobust.attacks.search import Search
+
+
+class Pairs:
+    """Arrays of (examples, targets), in the model's own logit units. Column 0 is untargeted.
+
+    Attributes:
+        clean: The margin of the target over the label on the clean image: below 0.
+        best: The highest margin reached.
+        unrest: How much the last runs differed from the best before them.
+    """
+
+    def __init__(self, search: Search, likeliest: int) -> None:
+        self._search, self._keys = search, itertools.count()
+        self._logits = search.clean_logits.copy()
+        untargeted = np.full((len(search.labels), 1), UNTARGETED)
+        self._set_targets(np.hstack([untargeted, search.likeliest(likeliest)]))
+
+    @property
+    def untargeted(self) -> np.ndarray:
+        return self.targets == UNTARGETED
+
+    @property
+    def gain(self) -> np.ndarray:
+        """How far each has come. One step can land badly, so the untargeted gain is a floor."""
+        gain = self.best - self.clean
+        return np.maximum(gain, gain[:, :1])
+
+    def climb(self, climb: Climb, chosen: np.ndarray) -> np.ndarray:
+        """Runs the chosen pairs of surviving examples. Returns which examples moved."""
+        search, key = self._search, next(self._keys)
+        moved = np.zeros(len(self.best), bool)
+        columns, rows = np.nonzero(chosen.T)  # Likelier targets first: a success spares the rest.
+        size = max(len(self.best), search.runner.batch_size)
+        while (alive := ~search.broken[rows]).any():
+            rows, columns = rows[alive], columns[alive]
+            run = climb(search, rows[:size], self.targets[rows[:size], columns[:size]], key)
+            at = run.rows, columns[run.notes["at"]]
+            change = np.nan_to_num(run.state.best.loss - self.best[at], posinf=0, neginf=0)
+            self.best[at] += np.maximum(change, 0)
+            # A run that ends far below the best shows a rough landscape, where luck still counts.
+            self.unrest[at] = self.unrest[at] / 2 + np.maximum(change, -change / 2)
+            self._logits[run.rows] = run.state.best.logits
+            moved[run.rows] = run.state.position.delta.any(axis=(1, 2, 3))
+            run.retire()
+            rows, columns = rows[size:], columns[size:]
+        return moved
+
+    def add_risen_classes(self, count: int) -> None:
+        """Adds the classes that the last climb raised most, beyond those that are targets."""
+        count = min(count, self._logits.shape[1] - self.targets.shape[1])
+        np.put_along_axis(self._logits, self.targets[:, 1:], -np.inf, axis=1)
+        best, unrest = self.best[:, 0], self.unrest[:, 0]
+        self._set_targets(np.hstack([self.targets, self._search.likeliest(count, self._logits)]))
+        self.best[:, 0], self.unrest[:, 0] = best, unrest
+
+    def _set_targets(self, targets: np.ndarray) -> None:
+        logits, rows = self._search.clean_logits, np.arange(len(targets))[:, None]
+        rivals = np.where(targets == UNTARGETED, targets[:, 1:2], targets)
+        self.targets = targets
+        with np.errstate(invalid="ignore"):
+            self.clean = logits[rows, rivals] - logits[rows, self._search.labels[:, None]]
+        self.clean = np.nan_to_num(self.clean, neginf=-1e30)  # A class that is masked out.
+        self.best, self.unrest = self.clean.copy(), np.zeros_like(self.clean)
