@@ -1,0 +1,121 @@
+"""The cells of an output directory: which are finished, who works on which, and merging."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import filelock
+
+import tf_freqrobust as fr
+
+from .cells import Cell, Training, model_of
+
+if TYPE_CHECKING:
+    from tf_freqrobust.results import Result
+
+FORMAT_VERSION = 1
+RECORD, MODEL = "cell.json", "last.keras"
+_POLL_SECONDS = 0.2
+
+
+class Store:
+    """`DIR/cells/NAME/` holds one cell. Its record is written last, and marks it as finished."""
+
+    def __init__(self, directory: Path) -> None:
+        self.path = directory / "cells"
+
+    def folder(self, cell: Cell) -> Path:
+        return self.path / cell.name
+
+    def has(self, cell: Cell) -> bool:
+        return (self.folder(cell) / RECORD).exists()
+
+    def record(self, cell: Cell) -> dict[str, Any]:
+        """The cell's settings, inputs, seconds and hardware."""
+        file = self.folder(cell) / RECORD
+        try:
+            record = json.loads(file.read_bytes())
+            if record["format_version"] == FORMAT_VERSION:
+                return {key: record[key] for key in ("settings", "inputs", "seconds", "hardware")}
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise ValueError(f"{file} is not one that this release wrote. Delete its folder.")
+
+    def results(self, cell: Cell) -> dict[str, Result]:
+        return fr.results.load(self.folder(cell))
+
+    def finish(self, cell: Cell, **facts: Any) -> None:
+        record = {"format_version": FORMAT_VERSION, "settings": cell.settings, **facts}
+        with fr.results.write_atomically(self.folder(cell) / RECORD) as draft:
+            draft.write_text(json.dumps(record, indent=1), "utf-8")
+
+    def check_inputs(self, cells: Iterable[Cell], current: Mapping[str, str]) -> None:
+        """Refuses to mix cells that were made from different data or weights of the same name."""
+        known = {name: (digest, "this run") for name, digest in current.items()}
+        for cell in filter(self.has, cells):
+            for name, digest in self.record(cell)["inputs"].items():
+                first, owner = known.setdefault(name, (digest, cell.name))
+                if digest != first:
+                    raise ValueError(
+                        f"{self.folder(cell)} was made from other {name} than {owner}. "
+                        "Give the same --data and --weights, or choose another --output_dir."
+                    )
+
+    def merge(self, cells: Sequence[Cell], others: Sequence[Store]) -> None:
+        """Copies in the cells that are finished only in `others`, without their checkpoints."""
+        homes = {
+            cell: next((store for store in (self, *others) if store.has(cell)), None)
+            for cell in cells
+        }
+        if missing := [cell.name for cell, home in homes.items() if home is None]:
+            raise ValueError(
+                f"{len(missing)} of the {len(cells)} cells are finished in none of these folders, "
+                f"such as {missing[0]}. Run the missing --shard, or leave out --merge to run them."
+            )
+        for cell, home in homes.items():
+            if home is not None and home is not self:
+                with self._lock(cell):
+                    left_out = shutil.ignore_patterns("checkpoints", RECORD, ".*")
+                    source, target = home.folder(cell), self.folder(cell)
+                    shutil.copytree(source, target, ignore=left_out, dirs_exist_ok=True)
+                    self.finish(cell, **home.record(cell))
+
+    def claims(self, cells: Sequence[Cell], has_failed: Callable[[Cell], bool]) -> Iterator[Cell]:
+        """Yields cells to work on, each held against other processes until the next is asked for.
+
+        It ends when every cell is finished, has failed here, or is in another process's hands.
+        """
+        waiting, familiar = list(cells), set()
+        while waiting := [c for c in waiting if not self.has(c) and not has_failed(c)]:
+            # Compiling can take longer than running, so processes keep to different families.
+            begun = {cell.family for cell in cells if self.folder(cell).exists()}
+            ready = [cell for cell in waiting if self._is_ready(cell)]
+            ready.sort(key=lambda c: (c.family not in familiar, c.family in begun, -c.effort))
+            for cell in ready:
+                try:
+                    held = self._lock(cell).acquire(blocking=False)
+                except filelock.Timeout:
+                    continue
+                with held:
+                    if not self.has(cell):
+                        familiar.add(cell.family)
+                        yield cell
+                break
+            else:
+                if len(ready) == len(waiting):
+                    return
+                time.sleep(_POLL_SECONDS)
+
+    def _is_ready(self, cell: Cell) -> bool:
+        model = model_of(cell)
+        return model is cell or not isinstance(model, Training) or self.has(model)
+
+    def _lock(self, cell: Cell) -> filelock.BaseFileLock:
+        """The system releases it if its process is killed."""
+        self.folder(cell).mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(self.folder(cell) / ".lock")
