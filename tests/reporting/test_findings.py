@@ -106,3 +106,15 @@ def test_the_summary_keeps_a_restricted_run_out_of_the_robust_column():
     assert table.rows[0] == ["run", "clean", "restricted*", "robust"]
     assert table.rows[2] == ["b", "90.0%", "75.0%", "n/a"]
     assert "gradient in band 5" in str(table)
+
+
+def test_the_folder_of_a_comparison_opens_as_its_runs():
+    runs = {"b": attacked(robust=150), "a": attacked()}
+    packed = [
+        result.replace(
+            name=f"{label}.adversarial",
+            provenance={"run": {"label": label, "place": place, "result": "adversarial"}},
+        )
+        for place, (label, result) in enumerate(runs.items())
+    ]
+    assert summary(packed[::-1]).rows == summary(runs).rows

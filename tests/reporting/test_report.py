@@ -97,7 +97,13 @@ def test_runs_need_not_have_the_same_measures_classes_or_epochs(tmp_path):
     text = page_of(runs, tmp_path).text
     assert "measured under different settings" in text
     assert "a: L-inf 0.1, Triage; 200 images b: L2 1; 200 images" in text
-    assert "dog 100 90.0% 30.0% n/a n/a" in text
+    assert "dog 90.0 → 30.0 n/a" in text
+
+
+def test_compared_histories_get_a_panel_for_each_measure():
+    clean, robust = reporting.plot({"a": history(), "b": history(2)}).axes
+    assert [len(line.get_xdata()) for line in clean.lines] == [3, 2]
+    assert [line.get_ydata().tolist() for line in robust.lines] == [[0.5, 0.1], [0.5]]
 
 
 def test_bars_and_lines_show_the_values():

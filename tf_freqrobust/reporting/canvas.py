@@ -3,7 +3,7 @@
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -115,6 +115,12 @@ def legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
         widths = [len(name) + 8 for name in names]
         columns = len(names) if sum(widths) <= 100 else max(1, 100 // max(widths))
         axes.legend(handles, names, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1))
+
+
+def legend_below(figure: Figure, handles: Mapping[str, Any]) -> None:
+    """One legend for all of a figure's panels."""
+    place: Any = "outside lower center"  # Matplotlib takes it, but its type stubs lack it.
+    figure.legend(handles.values(), list(map(wrapped, handles)), loc=place, ncols=4)
 
 
 def grid_shape(count: int, most_columns: int = 4) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Bars, lines and grids: the figures that need to know nothing about frequencies."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,7 @@ from matplotlib.figure import Figure
 
 from tf_freqrobust.reporting import canvas
 from tf_freqrobust.reporting.runs import Measure, first
-from tf_freqrobust.results import text
-
-_DASHES = ("-", "--", ":", "-.")
+from tf_freqrobust.results import Result, text
 
 
 def by_shape(figure: Figure, measure: Measure) -> None:
@@ -65,37 +64,60 @@ def draw_bars(axes: Axes, measure: Measure) -> None:
 
 
 def lines(figure: Figure, measure: Measure) -> None:
-    """A line over the first axis for each run, and for each label of a second axis."""
+    """Lines over the first axis. A second axis becomes more lines, or panels in a comparison."""
     figure.set_size_inches(canvas.WIDTH, 3.3)
-    draw_lines(figure.add_subplot(), measure)
+    has_series = first(measure).values.ndim == 2
+    if len(measure) == 1 or not has_series:
+        axes = figure.add_subplot()
+        canvas.legend(axes, draw_lines(axes, _columns(first(measure)) if has_series else measure))
+        return
+    series = {run: _columns(result) for run, result in measure.items()}
+    names = list(dict.fromkeys(name for columns in series.values() for name in columns))
+    palette = dict(zip(measure, canvas.colours(len(measure)), strict=True))
+    handles: dict[str, Any] = {}
+    for name, axes in zip(names, canvas.panels(figure, names), strict=True):
+        having = {run: columns[name] for run, columns in series.items() if name in columns}
+        drawn = draw_lines(axes, having, colours=[palette[run] for run in having])
+        handles |= {run: line for line, run in drawn}
+        axes.label_outer()
+    canvas.legend_below(figure, handles)
 
 
-def draw_lines(axes: Axes, measure: Measure, log: bool = False) -> None:
-    """Lines with their intervals as shading. Colours tell runs apart, or one run's series."""
+def _columns(result: Result) -> dict[str, Result]:
+    """One result for each label of the second axis."""
+    return {
+        text.label(name): result.replace(
+            values=result.values[:, column],
+            interval=None if result.interval is None else result.interval[:, column],
+            axes=result.axes[:1],
+        )
+        for column, name in enumerate(result.axes[1].labels)
+    }
+
+
+def draw_lines(
+    axes: Axes, measure: Measure, log: bool = False, colours: Sequence[Any] = ()
+) -> list[tuple[Any, str]]:
+    """A line for each result, with its interval as shading. Returns the legend's entries."""
     entries: list[tuple[Any, str]] = []
-    for index, (run, result) in enumerate(measure.items()):
-        x = np.array(result.axes[0].labels)
-        series = result.axes[1].labels if result.values.ndim == 2 else [""]
-        for column, name in enumerate(series):
-            if len(measure) > 1:
-                colour, dash = canvas.colours(len(measure))[index], _DASHES[column % len(_DASHES)]
-            else:
-                colour, dash = canvas.colours(len(series))[column], "-"
-            y = result.values.reshape(len(x), -1)[:, column]
-            known = np.isfinite(y)
-            marker = "o" if known.sum() <= 32 else ""
-            (line,) = axes.plot(x[known], y[known], color=colour, ls=dash, marker=marker, ms=3.5)
-            entries.append((line, ", ".join(filter(None, [run, str(name)]))))
-            if result.interval is not None:
-                low, high = result.interval.reshape(len(x), -1, 2)[known, column].T
-                axes.fill_between(x[known], low, high, color=colour, alpha=0.15, linewidth=0)
+    for (run, result), colour in zip(
+        measure.items(), colours or canvas.colours(len(measure)), strict=True
+    ):
+        known = np.isfinite(result.values)
+        x, marker = np.array(result.axes[0].labels)[known], "o" if known.sum() <= 32 else ""
+        entries.append(
+            (axes.plot(x, result.values[known], c=colour, marker=marker, ms=3.5)[0], run)
+        )
+        if result.interval is not None:
+            low, high = result.interval[known].T
+            axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     result = first(measure)
     if all(isinstance(label, int) for label in result.axes[0].labels):
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlabel(result.axes[0].name)
     entries += _baselines(axes, measure)
     canvas.value_axis(axes, result, log)
-    canvas.legend(axes, entries)
+    return entries
 
 
 def _baselines(axes: Axes, measure: Measure) -> list[tuple[Any, str]]:

@@ -244,8 +244,9 @@ def _contradictions(run: Run) -> Iterator[tuple[str, str]]:
     """A restricted attack that beats the unrestricted one proves that one too weak."""
 
     def budget(result: Result) -> tuple[object, ...] | None:
-        threat = result.provenance.get("threat")
-        return (threat.get("norm"), threat.get("epsilon")) if isinstance(threat, dict) else None
+        if not isinstance(threat := result.provenance.get("threat"), dict):
+            return None
+        return threat.get("norm"), threat.get("epsilon"), recorded_name(result, "data")
 
     for free, held in itertools.permutations(run.values(), 2):
         if free.kind != "adversarial" or free.restriction or not held.restriction:

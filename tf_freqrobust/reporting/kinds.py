@@ -152,6 +152,7 @@ KINDS = {
         charts.lines,
         "Accuracy after each epoch. Robust accuracy that drops suddenly while clean accuracy rises"
         " means that training collapsed. Robust accuracy here comes from a quick attack on the"
-        " validation images, so a full evaluation may find less.",
+        " validation images, so a full evaluation may find less. Training accuracy is on the"
+        " images trained on, and says nothing of robustness.",
     ),
 }

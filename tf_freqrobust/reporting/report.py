@@ -5,11 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
 import numpy as np
 
-import tf_freqrobust
-from tf_freqrobust.reporting import findings, plots, tables
+from tf_freqrobust.reporting import findings, pages, plots, tables
 from tf_freqrobust.reporting.kinds import KINDS, OTHER
 from tf_freqrobust.reporting.runs import (
     Measure,
@@ -22,7 +20,7 @@ from tf_freqrobust.reporting.runs import (
     recorded_name,
 )
 from tf_freqrobust.reporting.tables import Table
-from tf_freqrobust.results import AdversarialResult, text, write_atomically
+from tf_freqrobust.results import AdversarialResult, text
 from tf_freqrobust.results.files import PathLike
 
 
@@ -44,6 +42,7 @@ class Exhibit:
     image: tuple[str, int] | None = None
     tables: list[Table] = dataclasses.field(default_factory=list)
     numbers: Table | None = None
+    stages: Table | None = None
     remarks: Sequence[str] = ()
 
 
@@ -69,14 +68,9 @@ def write_report(
     runs = as_runs(runs)
     is_comparison, run = len(runs) > 1, next(iter(runs.values()))
     summary = tables.summary(runs)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tf_freqrobust.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = environment.get_template("report.html").render(
+    return pages.render(
+        "report.html",
+        path,
         title=title or ("Robustness comparison" if is_comparison else "Robustness report"),
         subject=list(runs) if is_comparison else _subject(run),
         tiles=[] if is_comparison else list(_tiles(run)),
@@ -87,11 +81,7 @@ def write_report(
         classes=[_classes(measure) for measure in measures(runs, "adversarial")],
         commands=_commands(runs, command),
         provenance={label: _provenance(run) for label, run in runs.items()},
-        version=tf_freqrobust.__version__,
     )
-    with write_atomically(path) as draft:
-        draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    return Path(path)
 
 
 def _subject(run: Run) -> list[str]:
@@ -107,7 +97,9 @@ def _subject(run: Run) -> list[str]:
 def _tiles(run: Run) -> Iterator[Tile]:
     attacks = [result for result in run.values() if isinstance(result, AdversarialResult)]
     for index, result in enumerate(sorted(attacks, key=lambda result: bool(result.restriction))):
-        clean, attacked = (f"{text.span(result, pair)} (95% interval)" for pair in result.interval)
+        clean, attacked = (
+            f"{text.span(result, pair)} (95%\N{NO-BREAK SPACE}interval)" for pair in result.interval
+        )
         if index == 0:
             yield Tile("Clean accuracy", result.format(result.values[0]), [clean, result.sample])
         yield Tile(
@@ -146,8 +138,7 @@ def _exhibit(measure: Measure, run_count: int) -> Exhibit:
     else:
         shown = measure if len(measure) > 1 else {"": result}
         exhibit.image, exhibit.numbers = plots.embedded(shown), numbers
-    if stages := tables.stages(measure):
-        exhibit.tables.append(stages)
+    exhibit.stages = tables.stages(measure)
     return exhibit
 
 
@@ -163,6 +154,8 @@ def _remarks(measure: Measure) -> list[str]:
 
 def _classes(measure: Measure) -> Exhibit:
     caption = "The weakest classes come first. With few images in a class, its figures are rough."
+    if len(measure) > 1:
+        caption += " Each cell is clean accuracy → accuracy under attack, in percent."
     heading = first(measure).heading
     return Exhibit(heading, conditions(measure), caption, tables=[tables.classes(measure)])
 

@@ -24,6 +24,30 @@ def as_runs(given: Any) -> Runs:
         runs = {"": _as_run(given)}
     if not runs or not all(runs.values()):
         raise ValueError("`runs` must hold at least one run, and each run a result; got none.")
+    if len(runs) == 1 and all(map(_is_packed, next(iter(runs.values())).values())):
+        return unpacked(*runs.values())
+    return runs
+
+
+def _is_packed(result: Result) -> bool:
+    run = result.provenance.get("run")
+    return isinstance(run, dict) and {"label", "result"} <= set(run)
+
+
+def unpacked(stored: Run) -> dict[str, dict[str, Result]]:
+    """The runs in one folder. A comparison keeps them all in its own, as results named RUN.NAME.
+
+    `provenance["run"]` then holds the run's `label` and `place`, and the `result`'s own name.
+    Other results go under the label "".
+    """
+    runs: dict[str, dict[str, Result]] = {}
+    for result in sorted(
+        stored.values(), key=lambda r: r.provenance.get("run", {}).get("place", 0)
+    ):
+        provenance = dict(result.provenance)
+        run = provenance.pop("run", {"label": "", "result": result.name})
+        original = result.replace(name=run["result"], provenance=provenance)
+        runs.setdefault(run["label"], {})[original.name] = original
     return runs
 
 

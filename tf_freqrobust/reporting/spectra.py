@@ -39,7 +39,7 @@ def zigzag(figure: Figure, measure: Measure) -> None:
     result = first(measure)
     line, panels = _line_and_panels(figure, measure)
     is_log = not result.fraction and all(np.all(r.values > 0) for r in measure.values())
-    charts.draw_lines(line, measure, log=is_log)
+    canvas.legend(line, charts.draw_lines(line, measure, log=is_log))
     line.set(xlim=(-0.5, 63.5), xticks=[*range(0, 64, 8), 63])
     line.set_xlabel("frequency, in zigzag order from coarse to fine")
     layout = result.arrays["layout"]
@@ -125,7 +125,7 @@ def embedding(figure: Figure, measure: Measure) -> None:
         ]
         axes.set(xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
-    figure.legend(handles, groups, loc="outside lower center", ncols=len(groups), markerscale=1.5)
+    canvas.legend_below(figure, dict(zip(groups, handles, strict=True)))
 
 
 def _line_and_panels(figure: Figure, measure: Measure) -> tuple[Axes, list[Axes]]:

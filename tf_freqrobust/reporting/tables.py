@@ -116,23 +116,29 @@ def values(measure: Measure) -> Table | None:
 
 def classes(measure: Measure) -> Table:
     """Both accuracies of each class in each run, with the first run's weakest classes first."""
-    header = ["class"]
-    by_class: dict[tuple[int, str], list[str]] = {}
-    for index, (run, result) in enumerate(measure.items()):
+    counts: dict[tuple[int, str], str] = {}
+    accuracies: dict[str, dict[tuple[int, str], list[str]]] = {}
+    for run, result in measure.items():
         assert isinstance(result, AdversarialResult)
         table = result.per_class()
-        names, accuracies = table.axes
-        prefix = f"{run}: " if len(measure) > 1 else ""
-        header += [f"{prefix}images"] * (index == 0) + [prefix + name for name in accuracies.labels]
-        # Keyed by label, since two classes may share a name, as ImageNet's two cranes do.
-        labels = np.unique(result.labels)
+        # Keyed by label too, since two classes may share a name, as ImageNet's two cranes do.
+        keys = list(zip(np.unique(result.labels), table.axes[0].labels, strict=True))
+        accuracies[run] = {}
         for row in np.lexsort(table.values.T):
-            blank = [names.labels[row], f"{table.arrays['images'][row]:,}" if index == 0 else "0"]
-            cells = by_class.setdefault(
-                (labels[row], names.labels[row]), blank + ["n/a"] * 2 * len(measure)
-            )
-            cells[2 + 2 * index : 4 + 2 * index] = map(table.format, table.values[row])
-    return Table([header, *by_class.values()])
+            counts.setdefault(keys[row], f"{table.arrays['images'][row]:,}")
+            accuracies[run][keys[row]] = [table.format(value) for value in table.values[row]]
+    if len(measure) == 1:
+        (cells,) = accuracies.values()
+        rows = [[key[1], count, *cells[key]] for key, count in counts.items()]
+        return Table([["class", "images", *first(measure).axes[0].labels], *rows])
+    rows = [
+        [
+            key[1],
+            *(" → ".join(own.get(key, ["n/a"])).replace("%", "") for own in accuracies.values()),
+        ]
+        for key in counts
+    ]
+    return Table([["class", *measure], *rows])
 
 
 def stages(measure: Measure) -> Table | None:
