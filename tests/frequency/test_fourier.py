@@ -5,7 +5,11 @@ from keras import ops
 from tf_freqrobust import backend
 from tf_freqrobust.frequency import fourier
 
-SHAPES = [(2, 16, 16, 3), (1, 9, 14, 1), (2, 7, 5, 4), (1, 1, 6, 2)]
+SHAPES = [(2, 16, 16, 3), (1, 9, 14, 1)]
+RARE_SHAPES = [
+    pytest.param(shape, marks=pytest.mark.once)
+    for shape in [(2, 7, 5, 4), (1, 1, 6, 2), (1, 224, 224, 3)]
+]
 
 
 def numpy_recombine(amplitude, phase, across_channels):
@@ -15,7 +19,7 @@ def numpy_recombine(amplitude, phase, across_channels):
 
 
 @pytest.mark.parametrize("across_channels", [False, True])
-@pytest.mark.parametrize("shape", [*SHAPES, (1, 224, 224, 3)], ids=str)
+@pytest.mark.parametrize("shape", [*SHAPES, *RARE_SHAPES], ids=str)
 def test_recombine_matches_numpy(rng, shape, across_channels):
     first, second = rng.random((2, *shape), dtype="float32")
     mixed = fourier.recombine(amplitude=first, phase=second, across_channels=across_channels)
@@ -73,7 +77,7 @@ def test_gradient_matches_finite_differences_of_numpy(rng, across_channels):
     assert np.sum(gradient * direction) == pytest.approx((ahead - behind) / 2e-6, rel=1e-3)
 
 
-@pytest.mark.parametrize("shape", SHAPES[:2], ids=str)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_amplitude_and_phase_match_numpy_and_invert(rng, shape):
     images = rng.random(shape, dtype="float32")
     amplitude, phase = (np.asarray(part) for part in fourier.amplitude_phase(images))

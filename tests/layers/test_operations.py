@@ -29,7 +29,9 @@ PILLOW = {
 TRUNCATED = {"autocontrast", "rotate", "shear_x", "shear_y"}
 
 
-@pytest.mark.parametrize("shape", [(32, 45, 3), (9, 8, 1)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(32, 45, 3), pytest.param((9, 8, 1), marks=pytest.mark.once)], ids=str
+)
 @pytest.mark.parametrize("operation", operations.OPERATIONS, ids=lambda each: each.__name__)
 def test_operation_matches_pillow(rng, operation, shape):
     pixels = rng.integers(0, 256, (len(LEVELS), *shape), dtype="uint8")

@@ -7,7 +7,7 @@ from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency.blocks import Size, as_images
 
-Spectrum = tuple[Tensor, Tensor]  # Real and imaginary parts, (batch, planes, height, width).
+Spectrum = tuple[Tensor, Tensor]  # Real and imaginary parts, (planes, batch, height, width).
 
 # A bin this far below the image's mean power holds rounding error, and so has no phase.
 _NOISE_FLOOR = 1e-12
@@ -29,7 +29,7 @@ def filter_spectrum(images: Tensor, mask: Tensor) -> Tensor:
     The mask is (height, width), or (batch, height, width) to give each image its own.
     """
     real, imaginary = _transform(as_images(images))
-    mask = ops.expand_dims(ops.cast(mask, "float32"), -3)
+    mask = ops.cast(mask, "float32")
     return _invert((real * mask, imaginary * mask))
 
 
@@ -78,7 +78,7 @@ def swap_amplitudes(images: Tensor, partners: Tensor, across_channels: bool = Fa
     joint_channels = images.shape[-1] if across_channels else None
     spectrum = _transform(images, joint_channels)
     power = _power(spectrum)
-    return _invert(_with_power(spectrum, power, ops.take(power, partners, axis=0)), joint_channels)
+    return _invert(_with_power(spectrum, power, ops.take(power, partners, axis=1)), joint_channels)
 
 
 def _as_pair(amplitude: Tensor, phase: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,23 +102,23 @@ def _root(power: Tensor) -> Tensor:
 
 def _fill_empty_bins(spectrum: Spectrum, power: Tensor) -> tuple[Spectrum, Tensor]:
     """Puts 1 into the bins that have no phase, and returns the new spectrum and power."""
-    floor = _NOISE_FLOOR * ops.mean(power, axis=(1, 2, 3), keepdims=True) + _TINY_POWER
-    empty = ops.cast(power < floor, "float32")
+    mean_power = ops.mean(ops.mean(power, axis=(2, 3), keepdims=True), axis=0, keepdims=True)
+    empty = ops.cast(power < _NOISE_FLOOR * mean_power + _TINY_POWER, "float32")
     return (spectrum[0] + empty, spectrum[1]), power + empty
 
 
 def _with_power(spectrum: Spectrum, power: Tensor, wanted: Tensor) -> Spectrum:
     (real, imaginary), power = _fill_empty_bins(spectrum, power)
-    gain = _root(wanted) * ops.rsqrt(power)
+    gain = _root(wanted / power)
     return real * gain, imaginary * gain
 
 
 def _to_planes(images: Tensor) -> Tensor:
-    return ops.transpose(images, (0, 3, 1, 2))
+    return ops.transpose(images, (3, 0, 1, 2))
 
 
 def _to_images(planes: Tensor) -> Tensor:
-    return ops.transpose(planes, (0, 2, 3, 1))
+    return ops.transpose(planes, (1, 2, 3, 0))
 
 
 def _transform(images: Tensor, joint_channels: int | None = None) -> Spectrum:
@@ -127,25 +127,23 @@ def _transform(images: Tensor, joint_channels: int | None = None) -> Spectrum:
         planes = _to_planes(images)
         return ops.fft2((planes, ops.zeros_like(planes)))
     batch, height, width, _ = ops.shape(images)
-    pixels = ops.swapaxes(ops.reshape(images, (batch, height * width, joint_channels)), 1, 2)
     basis = np.fft.rfft(np.eye(joint_channels), axis=0)
-    real, imaginary = (
-        ops.reshape(
-            backend.exact_matmul(part.astype("float32"), pixels), (batch, len(part), height, width)
-        )
-        for part in (basis.real, basis.imag)
+    parts = backend.exact_matmul(
+        np.vstack([basis.real, basis.imag]).astype("float32"),
+        ops.transpose(ops.reshape(images, (-1, joint_channels))),
     )
-    return ops.fft2((real, imaginary))
+    parts = ops.reshape(parts, (2, len(basis), batch, height, width))
+    return ops.fft2((parts[0], parts[1]))
 
 
 def _invert(spectrum: Spectrum, joint_channels: int | None = None) -> Tensor:
-    batch, planes, height, width = ops.shape(spectrum[0])
+    planes, batch, height, width = ops.shape(spectrum[0])
     scale = 1 / ops.cast(height * width, "float32")
     # With the two parts swapped before and after, the forward transform is the inverse.
     imaginary, real = ops.fft2(spectrum[::-1])
     if joint_channels is None:
         return _to_images(real) * scale
     basis = np.fft.irfft(np.vstack([np.eye(planes), 1j * np.eye(planes)]), joint_channels)
-    parts = ops.reshape(ops.concatenate([real, imaginary], 1), (batch, 2 * planes, height * width))
-    pixels = backend.exact_matmul(ops.swapaxes(parts, 1, 2), scale * basis.astype("float32"))
+    parts = ops.reshape(ops.concatenate([real, imaginary]), (2 * planes, -1))
+    pixels = backend.exact_matmul(ops.transpose(parts), scale * basis.astype("float32"))
     return ops.reshape(pixels, (batch, height, width, joint_channels))

@@ -5,19 +5,18 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency import fourier
 from tf_freqrobust.frequency.blocks import as_images
 from tf_freqrobust.layers import operations
-from tf_freqrobust.layers.base import ImageLayer, ReplicaSeedGenerator, check_probability, register
+from tf_freqrobust.layers.base import RandomLayer, check_probability, register
 from tf_freqrobust.layers.value_range import check_value_range, from_unit, to_unit
 
 
 @register
-class APR(ImageLayer):
+class APR(RandomLayer):
     """In training, gives each image another Fourier amplitude, and keeps its phase and label.
 
     Chen et al., 2021, "Amplitude-Phase Recombination: Rethinking Robustness of Convolutional
@@ -52,7 +51,7 @@ class APR(ImageLayer):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(seed, **kwargs)
         if mode not in ("p", "s", "sp"):
             raise ValueError(f"`mode` must be 'p', 's' or 'sp', got {mode!r}.")
         if not isinstance(crop_padding, numbers.Integral) or crop_padding < 0:
@@ -63,8 +62,6 @@ class APR(ImageLayer):
         self.single_probability = check_probability(single_probability, "single_probability")
         self.across_channels = bool(across_channels)
         self.crop_padding = int(crop_padding)
-        self.seed = seed
-        self.generator = ReplicaSeedGenerator(seed)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return self.halves(images)[1] if training else as_images(images)
@@ -94,7 +91,6 @@ class APR(ImageLayer):
             "single_probability": self.single_probability,
             "across_channels": self.across_channels,
             "crop_padding": self.crop_padding,
-            "seed": self.seed,
         }
 
     def _pair(self, images: Tensor) -> Tensor:
@@ -150,9 +146,6 @@ class APR(ImageLayer):
         hands = ops.reshape(deck % ops.maximum(count, 1), (len(players), hand_size))
         played = [play(ops.take(images, hands[seat], axis=0)) for seat, play in enumerate(players)]
         return ops.take(ops.concatenate(played), ops.argsort(deck)[:count], axis=0)
-
-    def _uniform(self, *shape: Any) -> Tensor:
-        return keras.random.uniform(shape, dtype="float32", seed=self.generator)
 
     def _permutation(self, count: Any) -> Tensor:
         return ops.argsort(self._uniform(count))

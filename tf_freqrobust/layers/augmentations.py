@@ -8,6 +8,7 @@ from keras import ops
 
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.layers.apr import APR
+from tf_freqrobust.layers.compiled_keras import AugMix, declare_xla_support
 from tf_freqrobust.layers.value_range import check_value_range
 
 ValueRange = tuple[float, float]
@@ -80,10 +81,7 @@ AUGMENTATIONS = {
     ),
     "augmix": Augmentation(
         "AugMix",
-        # The other operations overlap with the corruptions that models are then tested on.
-        lambda value_range, _, seed: keras.layers.AugMix(
-            value_range, all_ops=False, seed=seed, dtype="float32"
-        ),
+        lambda value_range, _, seed: AugMix(value_range, all_ops=False, seed=seed, dtype="float32"),
     ),
     "randaugment": Augmentation(
         "RandAugment (standing in for AutoAugment)",
@@ -115,7 +113,7 @@ def create(
     layer = AUGMENTATIONS[name].build(check_value_range(value_range), settings, seed)
     if crop_padding and not isinstance(layer, APR):
         raise ValueError(f"`crop_padding` is for APR alone, got {name!r}. Crop in the pipeline.")
-    return layer
+    return declare_xla_support(layer)
 
 
 def mixes_labels(layer: keras.Layer) -> bool:

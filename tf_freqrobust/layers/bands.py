@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import keras
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency import Band, dct, fourier
 from tf_freqrobust.frequency.bands import FREQUENCIES
 from tf_freqrobust.frequency.blocks import as_images
-from tf_freqrobust.layers.base import ImageLayer, ReplicaSeedGenerator, check_probability, register
+from tf_freqrobust.layers.base import ImageLayer, RandomLayer, check_probability, register
 
 
 class _BandLayer(ImageLayer):
@@ -62,7 +61,7 @@ class BandFilter(_BandLayer):
 
 
 @register
-class RandomFrequencyDrop(_BandLayer):
+class RandomFrequencyDrop(_BandLayer, RandomLayer):
     """In training, zeroes each frequency of the band with probability `rate`.
 
     `idct2(mask * dct2(images))`, eq. 17-19 of Maiya et al., 2021, "A Frequency Perspective of
@@ -78,10 +77,8 @@ class RandomFrequencyDrop(_BandLayer):
     def __init__(
         self, band: Band | str, rate: float, seed: int | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(band, **kwargs)
+        super().__init__(band, seed=seed, **kwargs)
         self.rate = check_probability(rate, "rate")
-        self.seed = seed
-        self.generator = ReplicaSeedGenerator(seed)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         images = as_images(images)
@@ -90,7 +87,7 @@ class RandomFrequencyDrop(_BandLayer):
         return self._drop_in_ring(images) if self.band.is_radial else self._drop_in_blocks(images)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "rate": self.rate, "seed": self.seed}
+        return {**super().get_config(), "rate": self.rate}
 
     def _drop_in_blocks(self, images: Tensor) -> Tensor:
         draws = self._uniform(ops.shape(images)[0], FREQUENCIES)
@@ -107,9 +104,6 @@ class RandomFrequencyDrop(_BandLayer):
         radii = fourier.radii(height, width)
         in_ring = ops.cast(ops.logical_and(radii >= inner, radii < outer), "float32")
         return fourier.filter_spectrum(images, self._kept(draws, in_ring))
-
-    def _uniform(self, *shape: Any) -> Tensor:
-        return keras.random.uniform(shape, dtype="float32", seed=self.generator)
 
     def _kept(self, draws: Tensor, in_band: Tensor) -> Tensor:
         return 1 - ops.cast(draws < self.rate, "float32") * in_band

@@ -30,12 +30,19 @@ class ImageLayer(keras.Layer):
         return input_shape
 
 
-class ReplicaSeedGenerator(keras.random.SeedGenerator):
-    """A seed generator whose draws differ from replica to replica."""
+class RandomLayer(ImageLayer):
+    """A layer whose draws differ from call to call and from replica to replica."""
 
-    def next(self, ordered: bool = True) -> Tensor:
-        # Reversed, so that this cannot cancel a trainer's own shift of the state.
-        return backend.replica_seed(super().next(ordered)[::-1])
+    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.generator = keras.random.SeedGenerator(seed)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "seed": self.seed}
+
+    def _uniform(self, *shape: Any) -> Tensor:
+        return backend.uniform(shape, backend.next_seed(self.generator))
 
 
 def check_probability(value: float, name: str) -> float:

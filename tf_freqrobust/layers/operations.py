@@ -17,7 +17,9 @@ LEVELS = (0.1, 3.0)
 
 def autocontrast(images: Tensor, levels: Tensor) -> Tensor:
     """Stretches each channel to the full range."""
-    low, high = (extreme(extreme(images, 1), 1)[:, None, None] for extreme in (ops.min, ops.max))
+    # One axis at a time is much faster. `initial` lets a replica's batch be empty.
+    low = ops.min(ops.min(images, 1, True, initial=1), 2, True, initial=1)
+    high = ops.max(ops.max(images, 1, True, initial=0), 2, True, initial=0)
     flat = high - low < 0.5 / 255
     return (images - ops.where(flat, 0.0, low)) / ops.where(flat, 1.0, high - low)
 
@@ -32,7 +34,7 @@ def equalize(images: Tensor, levels: Tensor) -> Tensor:
     counts = ops.reshape(counts, (batch * channels, 256))
     darker = ops.cumsum(counts, axis=1) - counts
     # Pillow leaves the brightest level in use out of the count.
-    step = ops.max(ops.where(counts > 0, darker, 0), axis=1, keepdims=True) // 255
+    step = ops.max(ops.where(counts > 0, darker, 0), axis=1, keepdims=True, initial=0) // 255
     spread = ops.minimum((darker + step // 2) // ops.maximum(step, 1), 255)
     table = ops.cast(ops.where(step > 0, spread, ops.arange(256)), "float32") / 255
     return ops.reshape(ops.take(table, bins), (batch, height, width, channels))
@@ -47,7 +49,7 @@ def posterize(images: Tensor, levels: Tensor) -> Tensor:
 def solarize(images: Tensor, levels: Tensor) -> Tensor:
     """Inverts the grey levels from `256 - floor(25.6 L)` up."""
     threshold = (255.5 - ops.floor(25.6 * ops.abs(levels))) / 255
-    return ops.where(images < threshold[:, None, None, None], images, 1 - images)
+    return ops.abs(ops.cast(images >= threshold[:, None, None, None], "float32") - images)
 
 
 def rotate(images: Tensor, levels: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
@@ -31,10 +32,10 @@ def to_unit(images: Tensor, value_range: tuple[float, float]) -> Tensor:
     shows it, where clipping would have trained the model on blank images without a sign.
     """
     low, high = value_range
-    darkest, brightest = ops.min(images), ops.max(images)
+    darkest, brightest = ops.min(images, initial=math.inf), ops.max(images, initial=-math.inf)
     excess = ops.maximum(low - darkest, brightest - high) / (high - low)
     try:
-        outside = not ops.convert_to_numpy(excess) <= _ROUNDING
+        outside = not np.asarray(excess) <= _ROUNDING
     except (NotImplementedError, TypeError):  # A tensor that is being traced has no value yet.
         outside = False
     if outside:
