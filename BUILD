@@ -34,13 +34,15 @@ py_library(
 
 py_binary(
     name = "freqrobust",
-    srcs = glob(["experiments/*.py"]),
+    srcs = glob(["experiments/**/*.py"]),
     data = glob(["experiments/recipes/*"]),
     main_module = "experiments.main",
     deps = [
         ":tf_freqrobust",
         "@pypi//absl_py",
+        "@pypi//filelock",
         "@pypi//keras",
         "@pypi//numpy",
+        "@pypi//tensorflow",
     ],
 )

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent
 
 CORE = [
     "absl-py>=2.1",
+    "filelock>=3.12",
     "huggingface_hub>=0.24",
     "jinja2>=3.1",
     "keras>=3.13.2",
@@ -33,6 +34,7 @@ EXTRAS = {
     "tensorboard": ["tensorboard>=2.20"],
 }
 TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18", "setuptools>=77"]
+TOOLS += ["ipykernel>=6.29", "nbclient>=0.10", "nbformat>=5.10"]  # They run the notebooks.
 
 # An extra can only add dependencies, and JAX runtimes such as Colab's TPUs need one left out.
 without_tensorflow = os.environ.get("FREQROBUST_WITHOUT_TENSORFLOW") == "1"
@@ -50,7 +52,10 @@ setup(
         **EXTRAS,
         "tests": TOOLS + [name for extra in EXTRAS.values() for name in extra],
     },
-    packages=[*find_packages(include=["tf_freqrobust*"]), "tf_freqrobust.experiments"],
+    packages=[
+        *find_packages(include=["tf_freqrobust*"]),
+        *(f"tf_freqrobust.{name}" for name in find_packages(include=["experiments*"])),
+    ],
     package_dir={"tf_freqrobust": "tf_freqrobust", "tf_freqrobust.experiments": "experiments"},
     include_package_data=True,
     entry_points={"console_scripts": ["freqrobust=tf_freqrobust.experiments.main:run"]},

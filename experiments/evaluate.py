@@ -93,7 +93,7 @@ def run(call: options.Call) -> None:
         model = inputs.model_record(call)
         contents = {
             "the model file's hash": model["sha256"][:12],
-            "the data's hash": fr.training.run._fingerprint(subject.data)["digest"],
+            "the data's hash": subject.data.fingerprint()["digest"],
         }
         output = workspace.Workspace(
             call, call.settings("batch_size") | contents, writes=fr.distribute.is_chief(strategy)
@@ -206,12 +206,9 @@ def _plan(call: options.Call, names: list[str], subject: Subject) -> tuple[list[
     for name in names:
         is_picture = MEASURES[name].most <= measures.MOST_PICTURED
         wanted = flags.samples.get(name, None if is_picture else flags.samples.get(""))
-        available = len(subject.data)
-        if wanted and name in ("ood", "corruptions") and (flags.ood_data or flags.corrupted_data):
-            available = wanted  # The other set may be larger.
         names_attack = name == "bands" and bool(call.changed(["attack", *_ATTACK_SETTINGS]))
         full = names_attack or name in flags.samples
-        step = measures.plan(name, model_cost, available, wanted, full)
+        step = measures.plan(name, model_cost, len(subject.data), wanted, full)
         is_needed = flags.measures or wanted or name == "adversarial" or _is_asked_for(call, name)
         if step.too_slow and not is_needed:
             too_slow.append(name)
@@ -253,5 +250,6 @@ def _take(
         return
     output.finish(step.name, results, **record)
     print(f"Measured {step.name} in {time.perf_counter() - start:.0f} s.", flush=True)
-    if step.name == "adversarial":
-        print(f"\n{results[0]}\n", flush=True)
+    for result in results:
+        if result.name in ("adversarial", "bands_smaller_epsilon"):
+            print(f"\n{result}\n", flush=True)

@@ -17,9 +17,9 @@ from absl import flags
 
 import tf_freqrobust as fr
 
-from . import demo, evaluate, options, report, train
+from . import demo, evaluate, options, report, study, train
 
-COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "report": report}
+COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "report": report, "study": study}
 FAILED, MISUSED, INTERRUPTED = 1, 2, 130
 _WIDTH, _MOST_ERROR_LINES = 100, 10
 
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str]) -> int:
         print(_help(command, values))
         return 0
     try:
-        call = _parse(name, values, rest)
+        call = parse(name, values, rest)
     except (flags.Error, UnicodeError) as error:
         _complain(name, f"{error}\nSee: freqrobust {name} --help", values)
         return MISUSED
@@ -77,14 +77,15 @@ def define(name: str) -> flags.FlagValues:
     return values
 
 
-def _parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> options.Call:
+def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> options.Call:
+    """Fills in the flags from the command line, its flag files and its recipe."""
     expanded = values.read_flags_from_files(arguments)
     positional = values(["freqrobust", *expanded])[1:]
     if "recipe" in values and values.recipe:
         # The recipe goes first, so that the user's flags override it wherever they stand.
         recipe = f"--flagfile={train.RECIPES[values.recipe]}"
         values(["freqrobust", recipe, *expanded])
-    if positional and name != "report":
+    if positional and name not in ("report", "study"):
         raise flags.Error(f"Expected only flags such as --name=value, but got {positional[0]!r}.")
     if missing := [flag for flag in COMMANDS[name].REQUIRED if not values[flag].value]:
         raise flags.Error(f"Missing {' and '.join(f'--{flag}' for flag in missing)}.")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ROUND_COUNTS = (5, 10, 15, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10000)
 _ENOUGH_FOR_FULL_FORM = 100
-_MOST_OVERRUN = 3
+_MOST_OVERRUN = 2
 _COARSE_STEPS, _FINE_SIDE = 8, 64
 MOST_PICTURED = 100
 """Measures up to this size draw each image, so one size for all measures passes them by."""
@@ -103,9 +103,8 @@ def plan(
     affordable = measure.seconds / cost.seconds(work)
     if wanted is None:
         fitting = [count for count in (*_ROUND_COUNTS, available) if count <= affordable]
-        wanted = min(max([measure.least, *fitting]), measure.most)
-    count = min(wanted, available)
-    return Step(name, count, light, too_slow=count > _MOST_OVERRUN * affordable)
+        wanted = min(max([measure.least, *fitting]), measure.most, available)
+    return Step(name, wanted, light, too_slow=wanted > _MOST_OVERRUN * affordable)
 
 
 def _adversarial(s: Subject, count: int, _: bool) -> Sequence[Result]:
@@ -194,10 +193,10 @@ def _embedding(s: Subject, count: int, _: bool) -> Sequence[Result]:
 
 # A step inside a band and an L-inf ball costs about 30 copies, and a corruption about 10.
 MEASURES: Mapping[str, Measure] = {
-    "adversarial": Measure(_adversarial, Work(80, 60, 300), 480, least=30, most=10000),
-    "bands": Measure(_bands, Work(320, 240, 12000), 90, light=Work(40, 8, 1200)),
+    "adversarial": Measure(_adversarial, Work(60, 30, 200), 400, least=30, most=10000),
+    "bands": Measure(_bands, Work(240, 120, 8000), 90, light=Work(40, 8, 1200)),
     "vulnerability": Measure(
-        _vulnerability, Work(640, 128, 2000), 90, 10, light=Work(256, 128, 800)
+        _vulnerability, Work(640, 128, 2000), 150, 10, light=Work(256, 128, 800)
     ),
     "noise_gradients": Measure(_noise_gradients, Work(11, 1, 40), 30, optional=True),
     "occlusion": Measure(_occlusion, Work(0, 65, 65), 35, least=10),
@@ -207,7 +206,7 @@ MEASURES: Mapping[str, Measure] = {
     "corruptions": Measure(_corruptions, Work(0, 76, 750), 60, least=10),
     "ood": Measure(_ood, Work(0, 2, 20), 60, least=100, most=10000),
     "amplitude_phase": Measure(_amplitude_phase, Work(0, 3, 30), 15),
-    "epsilon_curve": Measure(_epsilon_curve, Work(400, 300, 1500), 60, least=30),
+    "epsilon_curve": Measure(_epsilon_curve, Work(300, 150, 1000), 60, least=30),
     "galleries": Measure(_galleries, Work(10, 12, 60), 10, least=5, most=5),
     "grad_cam": Measure(_grad_cam, Work(5, 10, 50), 10, least=5, most=5, optional=True),
     "embedding": Measure(_embedding, Work(10, 1, 60), 15, most=100, optional=True),

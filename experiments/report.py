@@ -6,6 +6,8 @@ Usage: freqrobust report DIR DIR ... --output_dir=DIR
 import os
 from pathlib import Path
 
+import tf_freqrobust as fr
+
 from . import options, workspace
 
 REQUIRED = ("output_dir",)
@@ -26,7 +28,7 @@ def run(call: options.Call) -> None:
         raise ValueError(f"--labels must be {len(directories)} different names. Got {labels}.")
     runs = {}
     for label, directory in zip(labels, directories, strict=True):
-        for inner, results in workspace.load_runs(directory).items():
+        for inner, results in fr.reporting.runs.unpacked(fr.results.load(directory)).items():
             parts = [label] * (len(directories) > 1 or not inner) + [inner] * bool(inner)
             runs["/".join(parts)] = results
     settings = {"the list of runs": list(map(str, directories)), "labels": labels}

@@ -111,7 +111,7 @@ def _define_optimizer(add: options.Definer) -> None:
 
 def run(call: options.Call) -> None:
     flags = call.flags
-    _check_combination(call)
+    check_combination(call)
     strategy = inputs.strategy(call)
     expected = inputs.model_file(call)[1] if _is_file(flags.model) else inputs.Expected()
     data = inputs.data(call, flags.data, "train", expected)
@@ -121,7 +121,7 @@ def run(call: options.Call) -> None:
     )
     test = _test_data(call, data, expected)
     name = flags.model or _default_model(data)
-    recipe, augment = _recipe(call, name), _augmentation(call, data)
+    recipe, augment = recipe_of(call, name), augmentation(call, data)
     model = inputs.model_record(call) if _is_file(name) else {"name": name}
     output = workspace.Workspace(
         call, call.settings(), writes=fr.distribute.is_chief(strategy), also_written=WRITTEN
@@ -133,7 +133,7 @@ def run(call: options.Call) -> None:
             f"Training {name} on {data!r}.\nMethod: {' with '.join([flags.method, *labels])}{goal}."
         )
     outcome = fr.training.train(
-        functools.partial(_build, call, name, data),
+        functools.partial(build_model, call, name, data),
         data,
         recipe,
         output.path,
@@ -159,7 +159,7 @@ def _is_file(model: str | None) -> bool:
     return bool(model) and model not in MODELS
 
 
-def _check_combination(call: options.Call) -> None:
+def check_combination(call: options.Call) -> None:
     """A flag that would have no effect is a mistake, which is cheaper to hear of now."""
     flags = call.flags
     for name in call.changed(_METHODS_OF_FLAG):
@@ -199,7 +199,7 @@ def _default_model(data: Source) -> str:
     return "small_cnn" if is_small else "resnet18"
 
 
-def _build(call: options.Call, name: str, data: Source) -> Any:
+def build_model(call: options.Call, name: str, data: Source) -> Any:
     if _is_file(name):
         return inputs.model_file(call)[0]
     given = call.pick(*call.changed(["width", "weights"]))
@@ -211,7 +211,7 @@ def _apr_crops(call: options.Call) -> bool:
     return call.flags.crop == "crop_flip" and call.flags.augment in ("apr_s", "apr_sp")
 
 
-def _recipe(call: options.Call, model: str) -> Recipe:
+def recipe_of(call: options.Call, model: str) -> Recipe:
     flags = call.flags
     names = [field.name for field in dataclasses.fields(fr.training.Recipe)]
     settings = call.pick(*(name for name in names if name in flags)) | {
@@ -223,7 +223,7 @@ def _recipe(call: options.Call, model: str) -> Recipe:
     return fr.training.Recipe(**settings)
 
 
-def _augmentation(call: options.Call, data: Source) -> Callable[[], list[Any]]:
+def augmentation(call: options.Call, data: Source) -> Callable[[], list[Any]]:
     """The layers must be made under the strategy, so this returns their maker."""
     flags = call.flags
     setting = "imagenet" if flags.crop == "resized_crop" else "cifar"
@@ -273,9 +273,8 @@ def _measure(
     )
     model_cost = cost.estimate(subject.model, data.take([0]).arrays()[0])
     step = measures.plan("adversarial", model_cost, len(data), call.flags.samples)
-    print(
-        f"Measuring the model of epoch {outcome.best_epoch} on {step.count:,} images.", flush=True
-    )
+    count = min(step.count, len(data))
+    print(f"Measuring the model of epoch {outcome.best_epoch} on {count:,} images.", flush=True)
     (result,) = step.run(subject)
     if test is None:
         note = "These images also chose the best epoch, so the figures may be a little too high."

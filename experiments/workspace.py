@@ -133,22 +133,8 @@ def _shown(value: Any) -> str:
     return "unset" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def load_runs(directory: Path) -> dict[str, dict[str, Result]]:
-    """A directory's results by run. The label is "" unless it holds several runs."""
-    runs: dict[str, dict[str, Result]] = {}
-    stored = fr.results.load(directory).values()
-    for result in sorted(
-        stored, key=lambda result: result.provenance.get("run", {}).get("place", 0)
-    ):
-        provenance = dict(result.provenance)
-        run = provenance.pop("run", {"label": "", "result": result.name})
-        original = result.replace(name=run["result"], provenance=provenance)
-        runs.setdefault(run["label"], {})[original.name] = original
-    return runs
-
-
 def _save_runs(runs: Runs, directory: Path) -> None:
-    """Saves each of several runs' results as RUN.NAME, in a way that `load_runs` undoes."""
+    """Saves each of several runs' results as RUN.NAME, which `reporting.runs.unpacked` undoes."""
     prefixes = [re.sub(r"\W", "_", label)[-80:] for label in runs]
     if len({prefix.lower() for prefix in prefixes}) < len(prefixes):
         prefixes = [f"{prefix}_{place + 1}" for place, prefix in enumerate(prefixes)]

@@ -46,11 +46,11 @@ class Bench:
     def _train(self, cell: Training) -> None:
         call, data = training_call(cell), self._sources.training(cell.data)
         fr.training.train(
-            functools.partial(train._build, call, cell.network, data),
+            functools.partial(train.build_model, call, cell.network, data),
             data,
             train.recipe_of(call, cell.network),
             self._store.folder(cell),
-            augment=train._augmentation(call, data),
+            augment=train.augmentation(call, data),
             strategy=self._strategy,
         )
 
