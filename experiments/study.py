@@ -102,7 +102,7 @@ def run(call: options.Call) -> None:
     if flags.merge:
         store.merge(needed, [Store(Path(folder).expanduser()) for folder in flags.merge])
     else:
-        _work(call, mine, store, default_data=next(iter(plan.values()))[0][0].name)
+        _work(call, mine, store, default_data=_setups(call)[0].name)
     if left := sum(not store.has(cell) for cell in mine):
         print(f"Other processes are running the last {left} cells.")
     elif flags.shard:
@@ -118,17 +118,20 @@ def _plan(call: options.Call) -> Plan:
     names = list(catalogue.STUDIES) if "all" in call.arguments else call.arguments
     if not names or not set(call.arguments) <= {*catalogue.STUDIES, "all"}:
         raise ValueError(f"Name some studies: all, {known}. Got {' '.join(call.arguments)!r}.")
+    setups = _setups(call)
+    plan = {name: [(s, f) for s in setups for f in catalogue.figures(name, s)] for name in names}
+    if not any(plan.values()):
+        chosen = ", ".join(setup.name for setup in setups)
+        raise ValueError(f"At this scale, {', '.join(names)} has nothing on {chosen}.")
+    return {name: figures for name, figures in plan.items() if figures}
+
+
+def _setups(call: options.Call) -> list[Setup]:
     setups = {setup.name: setup for setup in SCALES[call.flags.scale]}
     chosen = call.flags.datasets or list(setups)
     if not set(chosen) <= setups.keys():
         raise ValueError(f"--datasets must be some of {', '.join(setups)}. Got {','.join(chosen)}.")
-    plan = {
-        name: [(s, f) for s in map(setups.__getitem__, chosen) for f in catalogue.figures(name, s)]
-        for name in names
-    }
-    if not any(plan.values()):
-        raise ValueError(f"At this scale, {', '.join(names)} has nothing on {', '.join(chosen)}.")
-    return {name: figures for name, figures in plan.items() if figures}
+    return [setups[name] for name in chosen]
 
 
 def _cells(figures: Sequence[Figure]) -> list[Cell]:
@@ -142,8 +145,7 @@ def _work(call: options.Call, mine: Sequence[Cell], store: Store, default_data: 
     strategy, sources = inputs.strategy(call), Sources(call, default_data)
     # Missing data should cost seconds, not show after a day of training.
     with strategy.scope():
-        read = [cell for cell in mine if not store.has(cell) or call.changed(["data", "weights"])]
-        digests = {cell.name: sources.digests(cell) for cell in read}
+        digests = {cell.name: sources.digests(cell) for cell in mine}
     store.check_inputs(mine, {k: v for digest in digests.values() for k, v in digest.items()})
     worker, failed = bench.Bench(store, sources, strategy), dict[str, str]()
     for cell in store.claims(mine, lambda c: bool({c.name, cells.model_of(c).name} & {*failed})):

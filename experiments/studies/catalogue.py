@@ -58,8 +58,8 @@ def noise_gradients(s: Setup) -> Iterator[Figure]:
 
 def vulnerability(s: Setup) -> Iterator[Figure]:
     """Maiya et al., Fig. 2, A.7 and A.16. On CIFAR-10 a normal model is weakest at high frequencies
-    and an adversarially trained one at low frequencies. On ImageNet and Tiny ImageNet both are
-    weakest at low frequencies, and both rely most on them.
+    and an adversarially trained one at low frequencies. On ImageNet and Tiny ImageNet the two have
+    the same trend, and both rely most on low frequencies.
     """
     both = _both(s)
     cells = {label: _by_frequency(s, model) for label, model in both.items()}

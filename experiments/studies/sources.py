@@ -27,6 +27,7 @@ class Sources:
         self._call, self._paths = call, dict(SOURCES)
         self._paths |= {name or default: source for name, source in call.flags.data.items()}
         self._opened: dict[tuple[Data, str, bool], Source] = {}
+        self._corrupted: dict[Data, Any] = {}
         self._pretrained: keras.Model | None = None
         self._digests: dict[str, str] = {}
 
@@ -48,7 +49,10 @@ class Sources:
         return self.test(data) if data.classes else self._open(data, "test", labelled=False)
 
     def corrupted(self, data: Data) -> Any:
-        return fr.corruptions.load(self._path(data), **self._call.pick("data_dir", "download"))
+        if data not in self._corrupted:
+            reading = self._call.pick("data_dir", "download")
+            self._corrupted[data] = fr.corruptions.load(self._path(data), **reading)
+        return self._corrupted[data]
 
     def pretrained(self) -> keras.Model:
         weights = self._call.flags.weights
@@ -69,7 +73,7 @@ class Sources:
         if "unknown" in options:
             readers.append((self.unknown, options["unknown"]))
         if "corrupted" in options:
-            self.corrupted(options["corrupted"])
+            self.corrupted(options["corrupted"])  # A published set has only one version.
         found = {}
         for read, data in readers:
             classes = f"classes {','.join(map(str, data.classes))}" if data.classes else None

@@ -56,29 +56,19 @@ class Store:
 
     def check_inputs(self, cells: Iterable[Cell], current: Mapping[str, str]) -> None:
         """Refuses to mix cells that were made from different data or weights of the same name."""
-        known = {name: (digest, "this run") for name, digest in current.items()}
-        for cell in filter(self.has, cells):
-            for name, digest in self.record(cell)["inputs"].items():
-                first, owner = known.setdefault(name, (digest, cell.name))
-                if digest != first:
-                    raise ValueError(
-                        f"{self.folder(cell)} was made from other {name} than {owner}. "
-                        "Give the same --data and --weights, or choose another --output_dir."
-                    )
+        _check_inputs({cell: self for cell in cells if self.has(cell)}, current)
 
     def merge(self, cells: Sequence[Cell], others: Sequence[Store]) -> None:
         """Copies in the cells that are finished only in `others`, without their checkpoints."""
-        homes = {
-            cell: next((store for store in (self, *others) if store.has(cell)), None)
-            for cell in cells
-        }
-        if missing := [cell.name for cell, home in homes.items() if home is None]:
+        homes = {cell: home for home in (*others, self) for cell in cells if home.has(cell)}
+        if missing := [cell.name for cell in cells if cell not in homes]:
             raise ValueError(
                 f"{len(missing)} of the {len(cells)} cells are finished in none of these folders, "
                 f"such as {missing[0]}. Run the missing --shard, or leave out --merge to run them."
             )
+        _check_inputs(homes, {})
         for cell, home in homes.items():
-            if home is not None and home is not self:
+            if home is not self:
                 with self._lock(cell):
                     left_out = shutil.ignore_patterns("checkpoints", RECORD, ".*")
                     source, target = home.folder(cell), self.folder(cell)
@@ -119,3 +109,15 @@ class Store:
         """The system releases it if its process is killed."""
         self.folder(cell).mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(self.folder(cell) / ".lock")
+
+
+def _check_inputs(homes: Mapping[Cell, Store], current: Mapping[str, str]) -> None:
+    known = {name: (digest, "this run") for name, digest in current.items()}
+    for cell, home in homes.items():
+        for name, digest in home.record(cell)["inputs"].items():
+            first, owner = known.setdefault(name, (digest, cell.name))
+            if digest != first:
+                raise ValueError(
+                    f"{home.folder(cell)} was made from other {name} than {owner}. "
+                    "Give the same --data and --weights, or choose another --output_dir."
+                )
