@@ -93,6 +93,17 @@ def test_validation_attacks_every_frequency_and_training_reports_no_robust_accur
     assert trainer.evaluate(*data, batch_size=41, verbose=0)[1:] == pytest.approx([36 / 41, robust])
 
 
+def test_looking_at_a_generator_loses_no_batch():
+    def batches():
+        return ((IMAGES[row : row + 2], LABELS[row : row + 2]) for row in range(0, 6, 2))
+
+    trainer = fr.StandardTrainer(linear.model())
+    trainer.compile(keras.optimizers.SGD(0.0))
+    logs = trainer.fit(batches(), validation_data=batches(), shuffle=False, verbose=0).history
+    loss = -np.log(linear.probabilities(START, IMAGES)[range(6), LABELS]).mean()
+    assert logs["loss"] + logs["val_loss"] == pytest.approx([loss, loss], rel=1e-5)
+
+
 def test_batch_norm_moves_once_a_step_and_callbacks_save_the_classifier(tmp_path):
     layers = [keras.layers.BatchNormalization(momentum=0.5), keras.layers.Dropout(0.5)]
     model = keras.Sequential([keras.Input(linear.SHAPE), *layers, linear.model()])
@@ -153,6 +164,7 @@ def test_bad_arrays_are_refused_before_any_update():
         ({"x": IMAGES, "y": LABELS + 1}, "from 0 to 2"),
         ({"x": IMAGES, "y": np.eye(4)[LABELS]}, "3 classes"),
         ({"x": IMAGES}, "needs labels"),
+        ({"x": IMAGES[:, :4], "y": LABELS}, "takes images of shape"),
         ({"x": IMAGES, "y": LABELS, "validation_data": (IMAGES - 1, LABELS)}, "value_range"),
         ({"x": (batch for batch in [(IMAGES * 255, LABELS)])}, "value_range"),
         ({"x": (batch for batch in [])}, "yielded nothing"),

@@ -185,12 +185,14 @@ def worker_position(strategy: tf.distribute.Strategy | None) -> tuple[int, int]:
 
 def worker_values(strategy: tf.distribute.Strategy, value: int) -> list[int]:
     """Every worker's `value`. Returns once they have all called this."""
-    if worker_position(strategy)[1] == 1:
+    worker, workers = worker_position(strategy)
+    if workers == 1:
         return [value]
-    values = strategy.experimental_distribute_values_from_function(lambda _: tf.constant([value]))
-    return (
-        strategy.gather(values, axis=0).numpy()[:: len(strategy.extended.worker_devices)].tolist()
+    mine = strategy.experimental_distribute_values_from_function(
+        lambda _: value * tf.one_hot(worker, workers)
     )
+    totals = strategy.reduce("SUM", mine, axis=None) / len(strategy.extended.worker_devices)
+    return [round(total) for total in totals.numpy().tolist()]
 
 
 def _local_devices() -> list[tf.config.LogicalDevice]:

@@ -80,11 +80,7 @@ def as_result(
         ],
         count=count,
         setting=f"{threat}, {attack}",
-        notes=[
-            *filter(None, [collapse_of(records, recipe)]),
-            f"The best model is that of epoch {best}. Training accuracy is on the images trained "
-            "on, and says nothing of robustness.",
-        ],
+        notes=collapse_of(records, recipe) or (),
         provenance={
             **provenance,
             "threat": threat.get_config(),

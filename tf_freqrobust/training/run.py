@@ -143,13 +143,14 @@ class _Run:
     def identity(self) -> dict[str, Any]:
         """What must be the same for a run to go on: all that decides the weights."""
         model = self.trainer.model
+        shapes = str([tuple(weight.shape) for weight in model.weights])
         return {
             **self.recipe.get_config(),
-            "data": _fingerprint(self.batches.source),
-            "validation": _fingerprint(self.validation),
+            "data": self.batches.source.fingerprint(),
+            "validation": self.validation.fingerprint(),
             "weights": {
                 "count": model.count_params(),
-                "shapes": _digest(str([tuple(weight.shape) for weight in model.weights]).encode()),
+                "shapes": hashlib.sha256(shapes.encode()).hexdigest()[:12],
             },
             "augment": {
                 f"{index}.{type(layer).__name__}": _plain_settings(layer)
@@ -261,20 +262,6 @@ def _precision(policy: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
-
-
-def _fingerprint(source: Source) -> dict[str, Any]:
-    """Tells data apart by its labels and a few images, so that it may move between runs."""
-    pixels = source.pixels(np.linspace(0, len(source) - 1, 16).astype(int))
-    return {
-        "count": len(source),
-        "image_shape": list(source.image_shape),
-        "digest": _digest(source.labels.tobytes() + pixels.tobytes()),
-    }
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
 
 
 def _plain_settings(layer: keras.Layer) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The Keras side of a trainer: `compile`, `fit` and saving, around a classifier."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,8 @@ class Wrapper(engine.Steps):
         self.model = model
         self.guard = inputs.Guard(value_range)
         self.is_evaluating = False
-        self._is_inspected = False
+        self._is_fitting = False
+        self._inspected_shape = ""
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return self.model(images, training=training)
@@ -95,7 +97,7 @@ class Wrapper(engine.Steps):
         return keras.metrics.MeanMetricWrapper(is_correct, name=name)
 
     def _inspect(self, images: np.ndarray) -> None:
-        if not self._is_inspected:
+        if str(images.shape[1:]) != self._inspected_shape:
             runner = Runner(self.model, jit_compile=False, progress=False)
             outputs, _, squashed = runner.map(_predict, images.astype("float32"))
             found = runner.findings.classifier
@@ -103,24 +105,31 @@ class Wrapper(engine.Steps):
             self.classifier = Classifier(self.model, self.head.probabilities)
             # Validation averages over the draws of a model that is random at inference.
             self.judge = Classifier(self.model, self.head.probabilities, found.draws)
-            self._is_inspected = True
+            self._inspected_shape = str(images.shape[1:])
         self.objective.check(self.head)
 
     def prepare(self, x: Any, y: Any = None, batch_size: int | None = None) -> Any:
         """Checks `fit`'s data and creates every variable. Returns what to use for `x`."""
         if not self.compiled:
             raise ValueError("Call `compile()` before training or evaluating.")
+        x, seen = self._check_data(x, y, batch_size)
+        self.example = inputs.Glimpse(seen.images[:2].copy(), seen.labels[:2], seen.batch_size)
         with self.home_scope():
-            x, seen = inputs.glimpse(x, y, batch_size)
-            checks.check_images(seen.images, self.guard.value_range)
-            self._inspect(seen.images[:2])
-            inputs.check_labels(seen.labels, self.head.classes)
-            self.example = inputs.Glimpse(seen.images[:2].copy(), seen.labels[:2], seen.batch_size)
             if not self.built:
                 self.build((None, *seen.images.shape[1:]))
             if not self.is_evaluating:
                 self.prepare_training(seen.batch_size, seen.images.shape[1:])
         return x
+
+    def _check_data(
+        self, x: Any, y: Any = None, batch_size: int | None = None
+    ) -> tuple[Any, inputs.Glimpse]:
+        with self.home_scope():
+            x, seen = inputs.glimpse(x, y, batch_size)
+            checks.check_images(seen.images, self.guard.value_range)
+            self._inspect(seen.images[:2])
+        inputs.check_labels(seen.labels, self.head.classes)
+        return x, seen
 
     def prepare_training(self, batch_size: int, image_shape: tuple[int, ...]) -> None:
         """Creates the variables that only training needs."""
@@ -136,17 +145,25 @@ class Wrapper(engine.Steps):
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As Keras' `fit`. Images out of range and labels that are no class are refused."""
         named = _by_name(super().fit, args, kwargs)
-        validation = named.get("validation_data")
-        if isinstance(validation, tuple | list) and hasattr(validation[0], "shape"):
-            checks.check_images(validation[0], self.guard.value_range)
-        named["x"] = self.prepare(named.get("x"), named.get("y"), named.get("batch_size"))
+        x, size, steps = named.get("x"), named.get("batch_size"), named.get("steps_per_epoch")
+        if not size and steps and hasattr(x, "shape"):
+            size = math.ceil(len(x) / steps)
+        named["x"] = self.prepare(x, named.get("y"), size)
+        if isinstance(validation := named.get("validation_data"), tuple | list):
+            self._check_data(*validation[:2])
+        elif validation is not None:
+            named["validation_data"] = self._check_data(validation)[0]
         if isinstance(callbacks := named.get("callbacks"), keras.callbacks.CallbackList):
             callbacks.callbacks.insert(0, self.guard)
         else:
             named["callbacks"] = [self.guard, *_as_list(callbacks)]
         self.guard.set_model(self)
-        with self.running_scope():
-            return super().fit(**named)
+        self._is_fitting = True
+        try:
+            with self.running_scope():
+                return super().fit(**named)
+        finally:
+            self._is_fitting = False
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As Keras' `evaluate`: the loss and metrics on clean images, then the robust accuracy."""
@@ -163,10 +180,13 @@ class Wrapper(engine.Steps):
     def _checked(self, method: Callable[..., Any], named: dict[str, Any], evaluating: bool) -> Any:
         self.is_evaluating = evaluating
         try:
-            x = named.get("x")
-            prepared = self.prepare(x, named.get("y"), len(x) if hasattr(x, "shape") else None)
+            if not self._is_fitting:  # `fit` has checked its validation data, and holds on to it.
+                x = named.get("x")
+                named["x"] = self.prepare(
+                    x, named.get("y"), len(x) if hasattr(x, "shape") else None
+                )
             with self.running_scope():
-                logs = method(**named | {"x": prepared})
+                logs = method(**named)
         finally:
             self.is_evaluating = False
         self.guard.check()
