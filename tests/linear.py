@@ -69,7 +69,7 @@ def _basis(indices):
 
 
 def best_gain(gradient, norm, band=None):
-    """The largest product of a (height, width, channels) gradient with a point of the unit threat."""
+    """The largest product of one image's gradient with a point of the unit threat."""
     if band is None:
         return np.linalg.norm(gradient.ravel(), 1 if norm == "linf" else 2)
     if norm == "l2":

@@ -34,10 +34,7 @@ class _Iteration(NamedTuple):
     """Steps, then takes the gradient. Iteration 0 has no gradient yet, and so stays put."""
 
     objective: Objective
-
-    @property
-    def passes(self) -> tuple[int, int]:
-        return 1, 0
+    passes: tuple[int, int] = (1, 0)
 
     def step(self, scene: Scene, state: _State, iteration: Tensor) -> _State:
         delta, size = (

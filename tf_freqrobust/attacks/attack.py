@@ -1,7 +1,6 @@
 """What every attack is."""
 
 import abc
-import dataclasses
 import math
 import numbers
 from typing import ClassVar
@@ -25,11 +24,14 @@ class Attack(abc.ABC):
     def run(self, search: Search) -> None:
         """Attacks `search.survivors`, of which there is at least one."""
 
+    def __repr__(self) -> str:
+        return str(self)
+
     def __str__(self) -> str:
         """The name, and the settings that differ from the defaults."""
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
-        values = ((field, getattr(self, field.name)) for field in fields)
-        changed = [f"{field.name}={value!r}" for field, value in values if value != field.default]
+        settings = {name: repr(value) for name, value in vars(self).items()}
+        defaults = {name: repr(getattr(type(self), name, None)) for name in settings}
+        changed = [f"{name}={value}" for name, value in settings.items() if value != defaults[name]]
         return f"{type(self).__name__}({', '.join(changed)})"
 
 

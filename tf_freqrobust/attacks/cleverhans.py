@@ -75,8 +75,6 @@ class CleverHans(Attack):
             found = self.function(lambda x: logits(watched(x)), tf.constant(clean), **options)
             search.submit(rows, (np.asarray(found) - clean) * span)
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         return f"CleverHans({getattr(self.function, '__name__', self.function)}{options})"
-
-    __str__ = __repr__

@@ -34,7 +34,7 @@ class Climb(NamedTuple):
             start = self.width * search.random_starts(rows, key, targets)
         run = Run(search, rows, AscentState.at(search, start, momentum=True), targets)
         run.notes = {"at": np.arange(len(rows))}
-        step = _Step(search.objective("margin"), *map(float, self))
+        step = _Step(search.objective("margin"), *np.array(self, "float32"))
         for stretch in stretches(0, self.gradients, shortest=self.shrinking + 2, longest=25):
             run.advance(step, *stretch)
         return run
@@ -45,10 +45,7 @@ class _Step(NamedTuple):
     gradients: float
     width: float
     shrinking: float
-
-    @property
-    def passes(self) -> tuple[int, int]:
-        return 1, 0
+    passes: tuple[int, int] = (1, 0)
 
     def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
         geometry, images, delta = scene.geometry, scene.examples.images, state.position.delta

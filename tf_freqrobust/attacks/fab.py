@@ -24,10 +24,7 @@ class _Iteration(NamedTuple):
     """The best point is a success inside the ball, or else the smallest one outside it."""
 
     objective: Objective
-
-    @property
-    def passes(self) -> tuple[int, int]:
-        return 1, 1
+    passes: tuple[int, int] = (1, 1)
 
     def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
         geometry, images, delta = scene.geometry, scene.examples.images, state.position.delta

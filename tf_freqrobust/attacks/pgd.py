@@ -37,10 +37,7 @@ class _Ascent(NamedTuple):
 
     objective: Objective
     relative_step: float
-
-    @property
-    def passes(self) -> tuple[int, int]:
-        return 1, 0
+    passes: tuple[int, int] = (1, 0)
 
     def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
         gradient, here = scene.gradient(self.objective, state.position.delta)

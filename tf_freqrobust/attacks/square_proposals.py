@@ -34,8 +34,7 @@ class _Signs(NamedTuple):
 
     objective: Objective
     patches: Tensor
-
-    passes = property(lambda _: (0, 1))
+    passes: tuple[int, int] = (0, 1)
 
     @staticmethod
     def first_pattern(search: Search, rows: np.ndarray) -> np.ndarray:
@@ -65,8 +64,7 @@ class _Bumps(NamedTuple):
     patches: Tensor
     receivers: Tensor
     windows: Tensor
-
-    passes = property(lambda _: (0, 1))
+    passes: tuple[int, int] = (0, 1)
 
     @staticmethod
     def first_pattern(search: Search, rows: np.ndarray) -> np.ndarray:
@@ -119,8 +117,7 @@ class _Textures(NamedTuple):
 
     objective: Objective
     patches: Tensor
-
-    passes = property(lambda _: (0, 1))
+    passes: tuple[int, int] = (0, 1)
 
     @staticmethod
     def first_pattern(search: Search, rows: np.ndarray) -> np.ndarray:

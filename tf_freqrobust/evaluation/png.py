@@ -23,7 +23,7 @@ def save_pngs(
 ) -> np.ndarray:
     """Writes `adversarial` as numbered PNG files, and returns which files still fool the model.
 
-    Pixels are rounded toward the clean `images`, so that the files of 8-bit images stay in the ball.
+    Pixels are rounded toward the clean `images`, so that 8-bit images stay in the ball.
     """
     low, high = threat.value_range
     images, adversarial = (

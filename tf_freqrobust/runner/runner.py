@@ -1,6 +1,5 @@
 """The one route from data through a model."""
 
-import contextlib
 import itertools
 import math
 import weakref
@@ -92,10 +91,7 @@ class Runner:
     ) -> Iterator[streaming.Batch]:
         """Streams checked (images, labels). `pooled` joins batches, so survivors can be packed."""
         count = streaming.describe(data)[0]
-        with contextlib.closing(
-            streaming.stream(data, 4, self.value_range, labelled=labelled)
-        ) as peek:
-            images = next(peek)[0]
+        images, _ = next(streaming.stream(data, 4, self.value_range, labelled=labelled))
         self._meet(images)
         size = self.batch_size
         if pooled:
