@@ -91,9 +91,8 @@ def test_sequential_models_keep_float32_under_mixed_precision(chain, images):
     expected = apply(CHAINS[chain](), images, training=True)
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
-        layers = [keras.Input(SHAPE[1:], dtype="float32"), *CHAINS[chain]()]
+        layers = [keras.Input(SHAPE[1:]), *CHAINS[chain]()]
         model = keras.Sequential(layers)
-        model.dtype_policy = "float32"
         outputs = model(images, training=True)
     finally:
         keras.config.set_dtype_policy("float32")

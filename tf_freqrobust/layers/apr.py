@@ -1,10 +1,10 @@
 """Amplitude-phase recombination as an augmentation layer."""
 
 import functools
-import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
@@ -54,7 +54,7 @@ class APR(RandomLayer):
         super().__init__(seed, **kwargs)
         if mode not in ("p", "s", "sp"):
             raise ValueError(f"`mode` must be 'p', 's' or 'sp', got {mode!r}.")
-        if not isinstance(crop_padding, numbers.Integral) or crop_padding < 0:
+        if not isinstance(crop_padding, int | np.integer) or crop_padding < 0:
             raise ValueError(f"`crop_padding` must be 0 or more pixels, got {crop_padding!r}.")
         self.mode = mode
         self.value_range = check_value_range(value_range)
