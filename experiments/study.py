@@ -67,7 +67,7 @@ def define(add: options.Definer) -> None:
 
 
 def _sources(text: str) -> dict[str, str]:
-    sources = {}
+    sources: dict[str, str] = {}
     for part in options.parts(text):
         name, equals, source = part.partition("=")
         is_named = equals and name.isidentifier()

@@ -4,6 +4,7 @@ A study's docstring is what its report says of it: the source, and the claim tha
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from .figures import Figure, Grid, Panels
 from .scales import Apr, Setup
 
 Model = Training | Pretrained
+Cells = Mapping[tuple[Any, ...], Measurement]
 _HELD = {"gradient_band": "gradient held (the paper)", "band": "perturbation held"}
 _METHOD_NAMES = {
     **{"cutout": "Cutout", "mixup": "Mixup", "cutmix": "CutMix", "augmix": "AugMix"},
@@ -29,10 +31,6 @@ def noise_gradients(s: Setup) -> Iterator[Figure]:
         options = {"epsilon": s.epsilon, "steps": s.steps} | changes
         return {k: measured(m, "noise_gradients", images, **options) for k, m in models.items()}
 
-    def variants(label: str, change: Callable[[Training], Training]) -> dict[str, Model]:
-        trainings = _both(dataclasses.replace(s, normal=s.scratch or s.normal)).items()
-        return {f"{label}, {k}": change(m) for k, m in trainings if isinstance(m, Training)}
-
     both = _both(s)
     yield Panels("training", "Fig. 1a: noise gradients", spectra(both), "noise_gradients")
     if isinstance(s.normal, Training):
@@ -45,14 +43,16 @@ def noise_gradients(s: Setup) -> Iterator[Figure]:
     if s.autoattack_images != 0:
         cells = spectra(both, s.autoattack_images, attack="autoattack", steps=None)
         yield Panels("autoattack", "Fig. A.11: under AutoAttack", cells, "noise_gradients")
-    models: dict[str, Model] = {}
-    for flags in s.networks:
-        models |= variants(flags["model"], lambda training, f=flags: training.but(**f))  # type: ignore[misc]
+    trained = {"normal": s.scratch or s.normal, "adversarial": s.adversarial}
+    bases = [(label, model) for label, model in trained.items() if isinstance(model, Training)]
+    models = {f"{flags['model']}, {k}": m.but(**flags) for flags in s.networks for k, m in bases}
     yield Panels("networks", "Fig. A.9: other networks", spectra(models), "noise_gradients")
-    models = {}
-    for size in s.sizes:
-        data = dataclasses.replace(s.normal.data, image_size=size, interpolation="bicubic")
-        models |= variants(f"{size} px", lambda training, d=data: Training(d, training.flags))  # type: ignore[misc]
+    shrunk = functools.partial(dataclasses.replace, s.normal.data, interpolation="bicubic")
+    models = {
+        f"{size} px, {label}": Training(shrunk(image_size=size), model.flags)
+        for size in s.sizes
+        for label, model in bases
+    }
     yield Panels("sizes", "Fig. A.15: smaller images", spectra(models), "noise_gradients")
 
 
@@ -97,7 +97,7 @@ def band_training(s: Setup) -> Iterator[Figure]:
         return
     trained = ["trained in"]
     by_band = {(band,): s.adversarial.but(gradient_band=band) for band in s.bands}
-    cells = {band: _by_band(s, model, s.images) for band, model in by_band.items()}
+    cells: Cells = {band: _by_band(s, model, s.images) for band, model in by_band.items()}
     yield Grid("bands", "Fig. 4: trained in one band, attacked in each", "matrix", trained, cells)
     cells = {k: _robust(s, m) for k, m in {**by_band, ("all",): s.adversarial}.items()}
     yield Grid("robust", "The same models with every frequency allowed", "table", trained, cells)
@@ -152,7 +152,7 @@ def apr(s: Setup) -> Iterator[Figure]:
         for flags, methods in a.table
         for label, model in _augmented(s, a.standard.but(**flags), methods).items()
     }
-    cells = {labels: _clean(model) for labels, model in table.items()}
+    cells: Cells = {labels: _clean(model) for labels, model in table.items()}
     yield Grid("clean", "Table 1: clean error", "table", axes, cells, view="error")
     cells = {
         labels: measured(model, "corruptions", s.sweep_images, corrupted=a.corrupted)

@@ -9,7 +9,7 @@ from typing import Any
 
 Settings = Mapping[str, Any]
 
-_QUICK_NETWORKS = ("small_cnn",)
+_QUICK_NETWORK, _SLOW_AUGMENTATIONS = "small_cnn", ("augmix", "randaugment")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,8 @@ class Training(_Named):
     @property
     def effort(self) -> int:
         """A rank of how long it takes, so that long cells can start first."""
-        return 1 if self.network in _QUICK_NETWORKS else 2
+        is_slow = self.network != _QUICK_NETWORK or self.flags.get("augment") in _SLOW_AUGMENTATIONS
+        return 2 if is_slow else 1
 
     @property
     def family(self) -> str:
@@ -110,7 +111,7 @@ class Measurement(_Named):
     def effort(self) -> int:
         if self.options.get("attack") == "autoattack":
             return 3
-        return 0 if self.model.network in _QUICK_NETWORKS else 1
+        return 0 if self.model.network == _QUICK_NETWORK else 1
 
     @property
     def family(self) -> str:
