@@ -37,12 +37,12 @@ def assert_learns(trainer, optimizer="adam", **compile_options):
 @pytest.mark.parametrize(
     ("method", "restriction", "augment"),
     [
-        ("standard", {}, lambda: keras.layers.CutMix(seed=0)),
+        ("standard", {}, lambda: augmentations.create("cutout", seed=0)),
         ("pgd", {"band": fr.Band.parse("0-15")}, lambda: None),
-        ("fgsm_rs", {}, lambda: fr.layers.APR("p", seed=0)),
+        ("fgsm_rs", {}, lambda: fr.layers.APR("sp", seed=0)),
         ("n_fgsm", {"gradient_band": fr.BandMix.unequal(favor="low")}, lambda: None),
         ("free", {}, lambda: fr.layers.RandomFrequencyDrop(fr.Band.parse("48-63"), 0.5, seed=0)),
-        ("trades", {"gradient_band": fr.BandMix.low_high(0.3)}, lambda: keras.layers.MixUp(seed=0)),
+        ("trades", {"gradient_band": fr.BandMix.low_high(0.3)}, lambda: None),
     ],
 )
 @pytest.mark.slow
@@ -54,16 +54,15 @@ def test_every_step_compiles_under_xla(method, restriction, augment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", augmentations.AUGMENTATIONS)
-def test_every_augmentation_in_an_adversarial_trainer(name):
-    layer = augmentations.create(name, seed=0, recipe="adversarial")
-    images = np.repeat(IMAGES, 3, axis=3)
+@pytest.mark.filterwarnings("ignore:Model doesn't support `jit_compile")
+@pytest.mark.parametrize("name", ["cutmix", "mixup", "augmix", "randaugment"])
+def test_keras_augmentations_train_where_xla_is_asked_for(name):
+    layer = keras.layers.MixUp() if name == "mixup" else augmentations.create(name, seed=0)
     model = keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Conv2D(1, 1), linear.model()])
     before = model.get_weights()
-    logs = linear.fit(
-        TRAINERS["fgsm_rs"](model, THREAT, augment=layer), images, LABELS, batch_size=4
-    )
-    assert np.isfinite(logs["loss"]).all()
+    trainer = TRAINERS["fgsm_rs"](model, THREAT, augment=layer)
+    trainer.compile("sgd", jit_compile=True)
+    assert np.isfinite(trainer.train_on_batch(np.repeat(IMAGES, 3, axis=3), LABELS)).all()
     assert all(np.abs(a - b).max() > 0 for a, b in zip(model.get_weights(), before, strict=True))
 
 

@@ -93,12 +93,13 @@ class TradesTrainer(StandardTrainer):
         attack: Any = None,
         **options: Any,
     ) -> None:
-        if not isinstance(beta, numbers.Real) or not 0 <= beta < math.inf:
+        if not isinstance(beta, numbers.Real) or not 0 <= float(beta) < math.inf:
             raise ValueError(f"`beta` must be a number, 0 or more. Received: {beta!r}.")
         attack = attack or attacks.PGD()
         check_climbs_any_loss("attack", attack)
         super().__init__(model, threat, **options)
-        self.beta, self.attack = float(beta), attack
+        self.beta: float = float(beta)
+        self.attack: Any = attack
 
     def train_on(self, batch: Batch) -> Fit:
         geometry = self.threat.geometry()

@@ -71,7 +71,10 @@ class RunDirectory:
         models.save(model, self.last_model, self.class_names)
         history.save(self.path)
         with results.write_atomically(self.path / "history.csv") as draft:
-            rows = [list(records[0]), *(list(record.values()) for record in records)]
+            rows: list[list[Any]] = [
+                list(records[0]),
+                *(list(record.values()) for record in records),
+            ]
             draft.write_text(results.csv_text(rows), encoding="utf-8", newline="")
 
 

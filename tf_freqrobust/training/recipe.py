@@ -156,5 +156,9 @@ class Recipe:
 def _check_number(
     name: str, value: Any, expected: str, positive: bool = False, below: float = math.inf
 ) -> None:
-    if not isinstance(value, numbers.Real) or not 0 <= value < below or (positive and value == 0):
+    if (
+        not isinstance(value, numbers.Real)
+        or not 0 <= float(value) < below
+        or (positive and value == 0)
+    ):
         raise ValueError(f"`{name}` must be a number {expected}. Received: {value!r}.")

@@ -15,6 +15,7 @@ from tf_freqrobust.backend.shared import seed_variables
 from tf_freqrobust.classifier import Prediction
 from tf_freqrobust.distribute import engine
 from tf_freqrobust.layers import augmentations
+from tf_freqrobust.layers.compiled_keras import declare_xla_support
 from tf_freqrobust.threat import Threat
 from tf_freqrobust.training import batches
 from tf_freqrobust.training.batches import Batch
@@ -213,7 +214,7 @@ def _as_layers(augment: Any) -> list[keras.Layer]:
             "`augment` must be a Keras layer or a list of them, such as fr.layers.APR(). "
             f"Received: {augment!r}."
         )
-    return list(layers)
+    return [declare_xla_support(layer) for layer in layers]
 
 
 def _value_range(threat: Threat | None, layers: Sequence[keras.Layer]) -> tuple[float, float]:

@@ -145,7 +145,7 @@ class Wrapper(engine.Steps):
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As Keras' `fit`. Images out of range and labels that are no class are refused."""
         named = _by_name(super().fit, args, kwargs)
-        x, size, steps = named.get("x"), named.get("batch_size"), named.get("steps_per_epoch")
+        x, size, steps = named["x"], named.get("batch_size"), named.get("steps_per_epoch")
         if not size and steps and hasattr(x, "shape"):
             size = math.ceil(len(x) / steps)
         named["x"] = self.prepare(x, named.get("y"), size)
@@ -181,7 +181,7 @@ class Wrapper(engine.Steps):
         self.is_evaluating = evaluating
         try:
             if not self._is_fitting:  # `fit` has checked its validation data, and holds on to it.
-                x = named.get("x")
+                x = named["x"]
                 named["x"] = self.prepare(
                     x, named.get("y"), len(x) if hasattr(x, "shape") else None
                 )
@@ -198,7 +198,7 @@ class Wrapper(engine.Steps):
 
     def load_weights(self, filepath: str | Path, *args: Any, **kwargs: Any) -> None:
         """Reads what `save_weights` wrote, or the classifier's weights from what `save` wrote."""
-        owner = self.model if str(filepath).endswith(".keras") else super()
+        owner: Any = self.model if str(filepath).endswith(".keras") else super()
         owner.load_weights(filepath, *args, **kwargs)
 
 
