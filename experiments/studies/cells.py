@@ -29,6 +29,12 @@ class Data:
     training_images: int | None = None
     classes: tuple[int, ...] | None = None
 
+    def __str__(self) -> str:
+        size = f" at {self.image_size} px" if self.image_size else ""
+        classes = f", classes {','.join(map(str, self.classes))}" if self.classes else ""
+        count = f", {self.training_images:,} random images" if self.training_images else ""
+        return f"{self.name}{size}{classes}{count}"
+
 
 class _Named:
     """Settings decide the name. Paths do not, so it is the same on every machine."""
@@ -91,7 +97,7 @@ class Training(_Named):
         return Training(self.data, {name: str(v) for name, v in merged.items() if v is not None})
 
     def __str__(self) -> str:
-        return " ".join(["train", *self.arguments])
+        return " ".join(["train", *self.arguments, f"on {self.data}"])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

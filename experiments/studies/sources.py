@@ -76,10 +76,7 @@ class Sources:
             self.corrupted(options["corrupted"])  # A published set has only one version.
         found = {}
         for read, data in readers:
-            classes = f"classes {','.join(map(str, data.classes))}" if data.classes else None
-            size = f"{data.image_size} px" if data.image_size else None
-            details = ", ".join(filter(None, [read.__name__, size, classes]))
-            name = f"{data.name} images ({details})"
+            name = f"{read.__name__} images ({data})"
             if name not in self._digests:
                 self._digests[name] = read(data).fingerprint()["digest"]
             found[name] = self._digests[name]

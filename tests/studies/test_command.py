@@ -132,7 +132,7 @@ def test_cells_of_other_data_are_never_mixed(tmp_path, ran, rng, capsys):
     assert study(tmp_path / "a", other) == 1
     assert study(tmp_path / "b", "--shard=1/2") == 1
     assert study(tmp_path / "c", f"--merge={tmp_path / 'a'},{tmp_path / 'b'}") == 1
-    assert capsys.readouterr().err.count("was made from other sample images") == 3
+    assert capsys.readouterr().err.count("was made from other test images (sample") == 3
     assert len(ran) == 6 and not (tmp_path / "c" / "cells").exists()
 
 

@@ -1,7 +1,7 @@
 """Stacks the results of a grid of runs into one result, and draws that."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -170,10 +170,24 @@ def _finish(panel: Axes, result: Result, across: str, up: str) -> None:
     panel.grid(axis="y")
 
 
-STYLES: Mapping[str, Callable[[Figure, Result], None] | None] = {
-    "curves": curves,
-    "matrix": matrix,
-    "tradeoff": tradeoff,
-    "table": None,
+class Style(NamedTuple):
+    """How a stacked result is drawn, or None for a table, and how to read that."""
+
+    draw: Callable[[Figure, Result], None] | None
+    caption: str
+
+
+STYLES = {
+    "curves": Style(curves, "Shading is the 95% interval. The vertical axis does not start at 0."),
+    "matrix": Style(
+        matrix,
+        "Each row is one model, and each cell its accuracy under an attack in one part of the"
+        " spectrum. Bright is fragile. No cell is a model's robust accuracy.",
+    ),
+    "tradeoff": Style(
+        tradeoff,
+        "Lines and the third panel are means over the seeds, dots are single seeds, and shading"
+        " spans the reference's seeds. The axes do not start at 0.",
+    ),
+    "table": Style(None, ""),
 }
-"""How a stacked result is drawn, by its kind."""

@@ -84,9 +84,9 @@ def exhibit(name: str, title: str, measure: Measure, directory: Path, command: s
             kind.draw(figure, measure if len(measure) > 1 else {"": result})
             shown.caption, encoding = kind.caption, "jpeg" if kind.section == PICTURES else "png"
             shown.numbers = None if kind.alone else tables.values(measure)
-        elif draw := grids.STYLES[result.kind]:
-            draw(figure, result)
-            shown.numbers = grids.table(result)
+        elif (style := grids.STYLES[result.kind]).draw:
+            style.draw(figure, result)
+            shown.caption, shown.numbers = style.caption, grids.table(result)
         else:
             shown.tables.append(grids.table(result))
             return shown
