@@ -22,7 +22,7 @@ import tf_freqrobust as fr
 
 MODELS = flags.DEFINE_list("models", None, "Saved .keras models.", required=True)
 DATA = flags.DEFINE_string("data", "sample", "Any source of test images.")
-COUNT = flags.DEFINE_integer("count", 1000, "How many of the first images to attack.")
+COUNT = flags.DEFINE_integer("count", 1000, "The most images to attack, drawn at random.")
 THREATS = flags.DEFINE_list("threats", ["linf:0.1"], "Each is NORM:EPSILON.")
 ATTACKS = flags.DEFINE_list("attacks", ["Triage", "AutoAttack"], "Ours to run.")
 PEER_BATCH = flags.DEFINE_integer("peer_batch_size", 500, "The reference's batch size.")
@@ -68,8 +68,8 @@ def reference(model: keras.Model, data: Any, threat: fr.Threat, batch_size: int)
 
 
 def main(_: list[str]) -> None:
-    images, labels = fr.data.load(DATA.value).arrays()
-    data = images[: COUNT.value], labels[: COUNT.value]
+    source = fr.data.load(DATA.value)
+    data = (source.subset(COUNT.value, 0) if len(source) > COUNT.value else source).arrays()
     print("| Model | Threat | Attack | Robust | Left that the reference broke | Gradients ", end="")
     print("| Forward passes | Seconds | Speed-up |\n" + "|---" * 9 + "|")
     for path in MODELS.value:

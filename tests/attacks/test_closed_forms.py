@@ -138,6 +138,20 @@ def test_triage_among_a_thousand_classes():
     assert result.gradient_passes < 16 * 400
 
 
+def test_an_attack_written_in_numpy():
+    class SignStep(fr.attacks.Attack):
+        def run(self, search):
+            rows = search.survivors
+            gradients = search.gradients(rows, np.zeros_like(search.images[rows]))
+            search.submit(rows, search.threat.radius * np.sign(gradients))
+
+    case = linear.Case(classes=2)
+    epsilon, needed = case.split()
+    result = fr.evaluate(case.model, case.data, Threat("linf", epsilon), SignStep())
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    assert result.gradient_passes == len(needed)
+
+
 def test_chosen_targets_are_hit(case):
     targets = (case.labels + 1) % 4
     for attack in PGD(), APGD(steps=20):

@@ -134,7 +134,17 @@ class Search:
     def random_starts(self, rows: np.ndarray, *keys: Any, to_surface: bool = False) -> np.ndarray:
         """A random perturbation in the threat for each row. Other `keys` give other ones."""
         uniform = self.uniform(rows, self.images.shape[1:], *keys)
+        if not len(rows):
+            return uniform
         return self.runner.map(_start, (self.images[rows], uniform), (self.geometry, to_surface))
+
+    def gradients(self, rows: np.ndarray, delta: np.ndarray, loss: str = "ce") -> np.ndarray:
+        """The loss's gradient at each perturbed image, for attacks that are written in NumPy."""
+        if not len(rows):
+            return delta
+        self.spend(gradients=len(rows))
+        shared = self.geometry, self.objective(loss)
+        return self.runner.map(_gradient, (self.examples(rows), delta), shared)
 
     def submit(self, rows: np.ndarray, delta: np.ndarray) -> None:
         """Brings perturbations into the threat, and keeps the best that the model confirms."""
@@ -201,6 +211,14 @@ class Search:
 def _start(_: Classifier, rows: tuple[Tensor, Tensor], shared: tuple[Geometry, bool]) -> Tensor:
     (images, uniform), (geometry, to_surface) = rows, shared
     return geometry.project(geometry.random_start(uniform, to_surface), images)
+
+
+def _gradient(
+    classifier: Classifier, rows: tuple[Examples, Tensor], shared: tuple[Geometry, Objective]
+) -> Tensor:
+    (examples, delta), (geometry, objective) = rows, shared
+    images = geometry.apply(examples.images, delta)
+    return classifier.gradient(images, lambda logits: objective.loss(logits, examples))[0]
 
 
 def _hold(_: Classifier, rows: tuple[Tensor, Tensor], geometry: Geometry) -> Tensor:
