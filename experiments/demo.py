@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 REQUIRED = ("output_dir",)
 EPSILON, MIX_LAMBDA = 0.1, 0.3
-_BAND_IMAGES, _CORRUPTED_IMAGES = 300, 200
 
 
 def define(add: options.Definer) -> None:
@@ -82,9 +81,9 @@ def _train(data: Source, folder: Path, seed: int, augment: Any = None, **setting
 
 
 def _measure(model: keras.Model, test: Source, seed: int) -> list[Result]:
-    threat, few = fr.Threat("linf", EPSILON), test.subset(_BAND_IMAGES, seed)
+    threat = fr.Threat("linf", EPSILON)
     return [
         fr.evaluate(model, test, threat, seed=seed),
-        fr.analysis.band_vulnerability(model, few, threat, fr.attacks.PGD(), seed=seed),
-        fr.evaluate_corruptions(model, test.subset(_CORRUPTED_IMAGES, seed), seed=seed),
+        fr.analysis.band_vulnerability(model, test, threat, fr.attacks.PGD(), seed=seed),
+        fr.evaluate_corruptions(model, test, seed=seed),
     ]

@@ -195,8 +195,10 @@ def _check_above_chance(subject: Subject) -> None:
     try:
         sanity.check_above_chance(np.concatenate(correct), runner)
     except ValueError as error:
-        remedies = "--value_range, --mean and --std, --preprocess, and --class_names"
-        raise ValueError(f"{error}\nSee {remedies} in freqrobust evaluate --help.") from None
+        raise ValueError(
+            f"{error}\nImages are read into [0, 1]. --value_range, --mean and --std, or "
+            "--preprocess, then turn them into what the model expects. --class_names orders labels."
+        ) from None
 
 
 def _plan(call: options.Call, names: list[str], subject: Subject) -> tuple[list[Step], list[str]]:
@@ -221,8 +223,7 @@ def _announce(
     subject: Subject, steps: list[Step], too_slow: list[str], output: workspace.Workspace
 ) -> None:
     data = subject.data
-    shape = "x".join(map(str, data.image_shape))
-    print(f"Data: {data.name}, {len(data):,} images of {shape}. Resizing: {data.resizing}.")
+    print(inputs.describe(data))
     print(f"Threat: {subject.threat}.\nImages for each measure (--samples sets them):")
     for step in steps:
         sample = "all" if step.count >= len(data) else f"{step.count:,} at random"
@@ -241,15 +242,16 @@ def _take(
     is_asked_for: bool,
 ) -> None:
     start = time.perf_counter()
+    print(f"Measuring {step.name}.", flush=True)
     try:
         results = step.run(subject)
     except (ValueError, ImportError) as error:
         if is_asked_for or not MEASURES[step.name].optional:
             raise
-        print(f"Left out {step.name}: {error}", flush=True)
+        print(f"  Left out: {error}", flush=True)
         return
     output.finish(step.name, results, **record)
-    print(f"Measured {step.name} in {time.perf_counter() - start:.0f} s.", flush=True)
+    print(f"  Saved after {time.perf_counter() - start:.0f} s.", flush=True)
     for result in results:
         if result.name in ("adversarial", "bands_smaller_epsilon"):
             print(f"\n{result}\n", flush=True)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tf_freqrobust.threat import Threat
 
 RESTRICTIONS = ("band", "gradient_band", "mix_lambda", "unequal")
+PREPROCESSING_FLAGS = ("value_range", "mean", "std", "preprocess")
 _DEFAULT_EPSILON = {"linf": 8 / 255, "l2": 0.5}
 _IMAGENET_CLASSES = 1000
 
@@ -67,15 +68,14 @@ def model_file(call: Call) -> tuple[keras.Model, Expected]:
         classes=max(2, outputs[0].shape[1]) if is_flat and outputs[0].shape[1] else None,
         class_names=fr.models.class_names(call.flags.model),
     )
-    preprocessing = call.pick("value_range", "mean", "std", "preprocess")
-    return fr.models.with_preprocessing(model, **preprocessing), expected
+    return fr.models.with_preprocessing(model, **call.pick(*PREPROCESSING_FLAGS)), expected
 
 
 def model_record(call: Call) -> dict[str, Any]:
     """Names the model file and its contents, and what was done to its inputs."""
     with Path(call.flags.model).expanduser().open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    preprocessing = call.changed(["value_range", "mean", "std", "preprocess"])
+    preprocessing = call.changed(PREPROCESSING_FLAGS)
     return {"name": call.flags.model, "sha256": digest, **call.pick(*preprocessing)}
 
 
@@ -111,3 +111,8 @@ def like(source: Source) -> Expected:
     height, width, channels = source.image_shape
     classes = source.classes if source.class_names else None
     return Expected((height, width), channels, classes, source.class_names)
+
+
+def describe(source: Source) -> str:
+    shape = "x".join(map(str, source.image_shape))
+    return f"Data: {source.name}, {len(source):,} images of {shape}. Resizing: {source.resizing}."

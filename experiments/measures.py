@@ -113,7 +113,8 @@ def _adversarial(s: Subject, count: int, _: bool) -> Sequence[Result]:
 
 
 def _epsilon_curve(s: Subject, count: int, _: bool) -> Sequence[Result]:
-    epsilons = s.epsilons or [s.threat.epsilon * share for share in (0.25, 0.5, 0.75, 1, 1.5)]
+    around = (s.threat.epsilon * share for share in (0.25, 0.5, 0.75, 1, 1.5))
+    epsilons = s.epsilons or [size for size in around if size < 1 or s.threat.norm == "l2"]
     options = {"seed": s.seed, "allow_chance": True}
     return [s.measure(fr.epsilon_curve, count, s.threat, epsilons, s.attack, **options)]
 

@@ -44,7 +44,7 @@ _METHODS_OF_FLAG = {
     "replays": ("free",),
     "beta": ("trades",),
 }
-_FILE_FLAGS = ("value_range", "mean", "std", "preprocess", "import_module")
+_FILE_FLAGS = (*inputs.PREPROCESSING_FLAGS, "import_module")
 _SMALL_SIDE = 64
 
 
@@ -116,10 +116,8 @@ def run(call: options.Call) -> None:
     expected = inputs.model_file(call)[1] if _is_file(flags.model) else inputs.Expected()
     data = inputs.data(call, flags.data, "train", expected)
     expected = dataclasses.replace(inputs.like(data), classes=expected.classes or data.classes)
-    validation = flags.validation_data and inputs.data(
-        call, flags.validation_data, "test", expected
-    )
-    test = _test_data(call, data, expected)
+    validation = _held_out(call, "validation_data", data, expected)
+    test = _held_out(call, "test_data", data, expected) or _test_split(call, data, expected)
     name = flags.model or _default_model(data)
     recipe, augment = recipe_of(call, name), augmentation(call, data)
     model = inputs.model_record(call) if _is_file(name) else {"name": name}
@@ -129,21 +127,20 @@ def run(call: options.Call) -> None:
     labels = _augmentation_labels(call)
     if output.writes:
         goal = "" if flags.method == "standard" else f" against {recipe.threat}"
-        print(
-            f"Training {name} on {data!r}.\nMethod: {' with '.join([flags.method, *labels])}{goal}."
-        )
+        print(inputs.describe(data))
+        print(f"Training {name}: {' with '.join([flags.method, *labels])}{goal}.", flush=True)
     outcome = fr.training.train(
         functools.partial(build_model, call, name, data),
         data,
         recipe,
         output.path,
         augment=augment,
-        validation=validation or None,
+        validation=validation,
         strategy=strategy,
         settings={"model": model},
         tensorboard=flags.tensorboard,
     )
-    record = {"model": model} | ({"augmentation": ", ".join(labels)} if labels else {})
+    record: dict[str, Any] = {"model": model, "augmentation": ", ".join(labels) or None}
     output.save([outcome.history], **record)
     if "adversarial" not in output.finished:
         with strategy.scope():
@@ -180,9 +177,18 @@ def check_combination(call: options.Call) -> None:
         raise ValueError("Give --validation_data or --validation_size, not both.")
 
 
-def _test_data(call: options.Call, data: Source, expected: inputs.Expected) -> Source | None:
-    if call.flags.test_data:
-        return inputs.data(call, call.flags.test_data, "test", expected)
+def _held_out(
+    call: options.Call, flag: str, data: Source, expected: inputs.Expected
+) -> Source | None:
+    if not (source := call.flags[flag].value):
+        return None
+    images = inputs.data(call, source, "test", expected)
+    if images.fingerprint() == data.fingerprint():
+        raise ValueError(f"--{flag} holds the training images. Leave it out, or give others.")
+    return images
+
+
+def _test_split(call: options.Call, data: Source, expected: inputs.Expected) -> Source | None:
     if data.provenance["split"] is None:
         return None  # Data without splits would come back whole: the training images.
     try:
@@ -214,7 +220,7 @@ def _apr_crops(call: options.Call) -> bool:
 def recipe_of(call: options.Call, model: str) -> Recipe:
     flags = call.flags
     names = [field.name for field in dataclasses.fields(fr.training.Recipe)]
-    settings = call.pick(*(name for name in names if name in flags)) | {
+    settings: dict[str, Any] = call.pick(*(name for name in names if name in flags)) | {
         "threat": inputs.threat(call),
         "crop": None if flags.crop == "none" or _apr_crops(call) else flags.crop,
         # At SGD's usual rate, a network without batch norm often learns nothing under attack.
@@ -276,7 +282,7 @@ def _measure(
     count = min(step.count, len(data))
     print(f"Measuring the model of epoch {outcome.best_epoch} on {count:,} images.", flush=True)
     (result,) = step.run(subject)
-    if test is None:
+    if data.fingerprint() == outcome.validation.fingerprint():
         note = "These images also chose the best epoch, so the figures may be a little too high."
         result = result.replace(notes=[*result.notes, note])
     return [result]

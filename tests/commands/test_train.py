@@ -1,0 +1,104 @@
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tf_freqrobust as fr
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture
+def train(freqrobust, colours):
+    def run(*arguments, status=0):
+        usual = [f"--data={colours / 'data.npz'}", "--output_dir=out", "--epochs=1", "--width=2"]
+        usual += ["--batch_size=16", "--validation_steps=2"]
+        return freqrobust("train", *usual, *arguments, status=status)
+
+    return run
+
+
+def test_a_restricted_training_is_measured_without_its_restriction(train, freqrobust):
+    flags = ["--method=free", "--replays=2", "--mix_lambda=0.3", "--band=0-47"]
+    out = train(*flags).out
+    names = {path.name for path in Path("out").iterdir()}
+    assert {"model.keras", "last.keras", "checkpoints", "history.csv", "report.html"} <= names
+    results = fr.results.load("out")
+    assert results["history"].provenance["recipe"]["threat"]["band"] == "0-47"
+    for result in results.values():
+        assert result.restriction is None
+        assert result.provenance["threat"] == fr.Threat("linf", 8 / 255).get_config()
+    assert results["adversarial"].count == 9  # The data has no test split.
+    assert "also chose the best epoch" in results["adversarial"].notes[-1]
+
+    model = Path("out/model.keras").read_bytes()
+    assert "--replays was 2 and is now 3" in train(*flags, "--replays=3", status=1).err
+    assert Path("out/model.keras").read_bytes() == model
+
+    suggested = [*shlex.split(out.splitlines()[-1])[1:], "--measures=adversarial", "--attack=fgsm"]
+    assert "out/evaluate" in freqrobust(*suggested, "--output_dir=out", status=1).err
+    assert "only its held-out images" in freqrobust(*suggested).out
+    again = fr.results.load("out/evaluate")["adversarial"]
+    np.testing.assert_array_equal(again.labels, results["adversarial"].labels)
+
+
+@pytest.fixture
+def handed_over(monkeypatch):
+    """What the command asks of the library, which is then not run."""
+    asked = {}
+
+    def record(build_model, data, recipe, output_dir, *, augment, **_):
+        asked.update(model=build_model(), recipe=recipe, layers=augment())
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fr.training, "train", record)
+    return asked
+
+
+def test_apr_with_fgsm_rs_is_one_command(train, handed_over):
+    train("--recipe=apr_fgsm_rs_cifar10", status=130)
+    recipe, (layer,) = handed_over["recipe"], handed_over["layers"]
+    assert (recipe.method, recipe.schedule, recipe.learning_rate) == ("fgsm_rs", "triangular", 0.2)
+    assert (layer.mode, layer.pair_probability, layer.single_probability) == ("sp", 0.16, 0.9)
+    assert (recipe.crop, layer.crop_padding) == (None, 2)
+    assert handed_over["model"].name == "preact_resnet18"
+
+
+def test_frequency_drop_follows_another_augmentation(train, handed_over):
+    flags = ["--augment=randaugment", "--drop_band=48-63", "--drop_rate=0.5", "--crop=crop_flip"]
+    assert "standing in for AutoAugment" in train(*flags, status=130).out
+    first, drop = handed_over["layers"]
+    assert (type(first).__name__, str(drop.band), drop.rate) == ("RandAugment", "48-63", 0.5)
+    assert (handed_over["recipe"].crop, handed_over["recipe"].optimizer) == ("crop_flip", "adam")
+
+
+@pytest.mark.parametrize("flag", ["--test_data", "--validation_data"])
+def test_the_training_images_cannot_judge(train, colours, flag):
+    assert "training images" in train(f"{flag}={colours / 'data.npz'}", status=1).err
+
+
+def test_a_users_model_is_not_overwritten(train):
+    Path("out").mkdir()
+    Path("out/model.keras").write_text("mine")
+    assert "model.keras" in train(status=1).err
+    assert Path("out/model.keras").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--method=standard --mix_lambda=0.3", "no effect"),
+        ("--replays=4", "It is for free"),
+        ("--mix_lambda=3", "--mix_lambda must lie between"),
+        ("--drop_band=0-15", "--drop_rate"),
+        ("--drop_band=0-15 --drop_rate=2", "rate"),
+        ("--weights=imagenet", "resnet18"),
+        ("--value_range=0,255", "FILE.keras"),
+        ("--milestones=3", "piecewise"),
+        ("--test_data=sample", "classes"),
+        ("--strategy=mirrored --cpu_devices=0", "cpu_devices"),
+    ],
+)
+def test_wrong_input_ends_in_a_message(train, flags, message):
+    assert message in train(*flags.split(), status=2 if "cpu_devices" in flags else 1).err
