@@ -29,7 +29,9 @@ TRAINERS = {
 NOISES = {
     "start": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.noisy()),
     "trades": lambda model: fr.TradesTrainer(model, THREAT, attack=QUICK),
-    "apr": lambda model: fr.StandardTrainer(model, augment=fr.layers.APR("sp", seed=0)),
+    "apr": lambda model: fr.StandardTrainer(
+        model, augment=fr.layers.APR("sp", seed=0), keep_clean=False
+    ),
     "drop": lambda model: fr.StandardTrainer(
         model, augment=fr.layers.RandomFrequencyDrop(fr.Band.parse("0-63"), 0.5)
     ),

@@ -68,7 +68,8 @@ def test_other_losses_activity_penalties_and_metrics_match_stock_fit(loss):
         top_two = keras.metrics.TopKCategoricalAccuracy(2)
         model.compile("sgd", loss, metrics=["accuracy", top_two], weighted_metrics=["accuracy"])
         weights = np.arange(6.0) / 3
-        logs.append(model.train_on_batch(IMAGES, ONE_HOT, weights, return_dict=True))
+        found = model.train_on_batch(IMAGES, ONE_HOT, weights, return_dict=True)
+        logs.append({name: float(value) for name, value in found.items()})
     assert_weights(models[1], models[0].get_weights())
     assert logs[1] == pytest.approx(logs[0], rel=1e-5)
 
