@@ -31,11 +31,13 @@ class Classifier:
         probabilities: The outputs are probabilities with no final softmax or sigmoid to look
             through, as an ensemble's mean is. Their logarithms then serve as logits.
         draws: Logits and gradients are means over this many calls, for random models.
+        looks_through: False where the model's last softmax or sigmoid does not give its outputs.
     """
 
     model: keras.Layer
     probabilities: bool = False
     draws: int = 1
+    looks_through: bool = True
 
     @property
     def single_draw(self) -> "Classifier":
@@ -50,7 +52,7 @@ class Classifier:
                 f"{keras.tree.map_structure(lambda output: tuple(output.shape), outputs)}. "
                 "Wrap it in a model that returns the class scores alone."
             )
-        squashed = logits is not None
+        squashed = logits is not None and self.looks_through
         logits = ops.cast(logits if squashed else outputs, "float32")
         if len(logits.shape) == 1:
             logits = logits[:, None]

@@ -42,7 +42,11 @@ def test_every_spelling_of_labels_and_range_gives_the_exact_set(case, threat):
 def test_a_dataset_gives_the_same_as_arrays(case, threat):
     import tensorflow as tf
 
-    dataset = tf.data.Dataset.from_tensor_slices(case.data).batch(7)
+    batches = tf.data.Dataset.from_tensor_slices(case.data).batch(7)
+    only_once = iter(list(batches))
+    dataset = tf.data.Dataset.from_generator(
+        lambda: only_once, output_signature=batches.element_spec
+    )
     result = fr.evaluate(case.model, dataset, threat, EXACT)
     np.testing.assert_array_equal(result.robust, case.split()[1] > 1)
 
@@ -70,6 +74,11 @@ def test_one_image_and_none_correct(case, threat):
 def test_bad_data_is_refused(case, threat, spoil, message):
     with pytest.raises(ValueError, match=message):
         fr.evaluate(case.model, spoil(*case.data), threat, PGD())
+
+
+def test_a_ring_beyond_the_images_frequencies_is_refused(case, threat):
+    with pytest.raises(ValueError, match="holds no frequency of 8x16"):
+        fr.evaluate(case.model, case.data, threat.replace(band=Band.radial(9, 16)))
 
 
 def test_chance_can_be_allowed(case, threat):

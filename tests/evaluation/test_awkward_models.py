@@ -7,7 +7,9 @@ from keras import layers, ops
 
 import tf_freqrobust as fr
 from tests import linear
-from tf_freqrobust.attacks import APGD, PGD
+from tf_freqrobust.attacks import APGD, PGD, Square, Triage
+
+EXACT = PGD(loss="margin", target_classes=3)
 
 
 class Wrapped(keras.Model):
@@ -50,7 +52,7 @@ def saturated(case, activation):
     ids=["activation", "nested layer", "subclassed"],
 )
 def test_a_saturated_softmax_is_looked_through(case, build):
-    result, needed = run(case, build(case), PGD(loss="margin", target_classes=3))
+    result, needed = run(case, build(case), EXACT)
     np.testing.assert_array_equal(result.robust, needed > 1)
     assert "softmax" in result.notes[0]
 
@@ -65,9 +67,7 @@ def test_mean_probabilities_work_until_they_saturate(case):
     def mean(logits):
         return (ops.softmax(logits) + ops.softmax(2 * logits)) / 2
 
-    result, needed = run(
-        case, Wrapped(case.model, after=mean), PGD(loss="margin", target_classes=3)
-    )
+    result, needed = run(case, Wrapped(case.model, after=mean), EXACT)
     np.testing.assert_array_equal(result.robust, needed > 1)
     assert "logarithms" in result.notes[0]
     with pytest.raises(ValueError, match="exactly 0 and 1"):
@@ -76,8 +76,13 @@ def test_mean_probabilities_work_until_they_saturate(case):
 
 @pytest.mark.parametrize(
     ("scale", "after"),
-    [(1, None), (1e4, ops.sigmoid), (1, lambda z: (ops.tanh(z[:, 0] / 9) + 1) / 2)],
-    ids=["logit", "sigmoid", "probability"],
+    [
+        (1, None),
+        (1e4, ops.sigmoid),
+        (1e4, lambda z: ops.sigmoid(z[:, 0])),
+        (1, lambda z: (ops.tanh(z[:, 0] / 9) + 1) / 2),
+    ],
+    ids=["logit", "sigmoid", "flat sigmoid", "probability"],
 )
 def test_one_output(scale, after):
     case = linear.Case(classes=2, count=24)
@@ -122,7 +127,7 @@ class Noise(layers.Layer):
 def test_a_random_model_is_noticed_averaged_and_left_as_it_was(case):
     model = keras.Sequential([keras.Input((8, 16, 1)), Noise(0.005), case.model])
     before = [variable.numpy() for variable in model.variables]
-    result, needed = run(case, model, PGD(loss="margin", target_classes=3))
+    result, needed = run(case, model, EXACT)
     clear = np.abs(needed - 1) > 0.1
     np.testing.assert_array_equal(result.robust[clear], needed[clear] > 1)
     assert "random at inference" in result.notes[0]
@@ -161,6 +166,98 @@ def test_a_change_to_the_model_is_not_hidden_by_compiled_code(case):
     assert run(case, model, PGD())[0].clean_accuracy == 1
     model.layers[-1].scale = -1
     assert run(case, model, PGD())[0].clean_accuracy == 0
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda x: ops.where(np.arange(16)[:, None] < 6, ops.round(x * 4096) / 4096, x),
+        lambda x: x + 1e-3 * ops.sin(3000 * x),
+    ],
+    ids=["partly rounded", "rippled"],
+)
+def test_half_useful_gradients_leave_no_more_than_square_does(before):
+    case = linear.Case(classes=10, count=64)
+    model, threat = Wrapped(case.model, before), fr.Threat("linf", case.split()[0])
+    triage, square = (fr.evaluate(model, case.data, threat, a) for a in (Triage(), Square()))
+    assert triage.robust.sum() <= square.robust.sum()
+    assert "black-box search broke" in triage.notes[0]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        lambda z: ops.softmax(ops.softmax(z)),
+        lambda z: ops.clip(ops.softmax(z), 1e-7, 1 - 1e-7),
+        lambda z: ops.reshape(ops.cast(ops.softmax(z[:, None]), "float16"), (-1, 4)),
+    ],
+    ids=["twice", "clipped", "cast and reshaped"],
+)
+def test_a_softmax_is_found_behind_later_operations(case, after):
+    result, needed = run(case, Wrapped(saturated(case, None), after=after), EXACT)
+    np.testing.assert_array_equal(result.robust, needed > 1)
+
+
+def test_a_squash_that_does_not_give_the_outputs_is_left_alone(case):
+    result, needed = run(case, Wrapped(case.model, after=lambda z: z + ops.sigmoid(0 * z)), EXACT)
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    assert not result.notes
+
+
+def test_other_flat_outputs_are_refused(case):
+    model = Wrapped(saturated(case, None), after=lambda z: ops.log(ops.softmax(z) + 1e-8))
+    with pytest.raises(ValueError, match="saturated"):
+        run(case, model, PGD())
+
+
+def test_every_measure_notices_a_missing_gradient(case):
+    model, threat = Wrapped(case.model, ops.stop_gradient), fr.Threat("linf", 0.01)
+    assert "zero or missing" in fr.evaluate(model, case.data, threat, PGD()).notes[0]
+    assert "zero or missing" in fr.epsilon_curve(model, case.data, threat, [0.01], PGD()).notes[0]
+    trainer = fr.StandardTrainer(model, threat)
+    trainer.compile("sgd")
+    logs = trainer.evaluate(*case.data, return_dict=True, verbose=0)
+    assert (logs["accuracy"], logs["robust_accuracy"]) == (1, 0)
+    assert fr.evaluate(trainer, case.data, threat, PGD()).clean_accuracy == 1
+
+
+def test_a_change_that_only_the_gradient_shows_is_not_hidden(case, tmp_path):
+    model = Wrapped(case.model, ops.stop_gradient)
+    assert run(case, model, EXACT, checkpoint=tmp_path / "progress.npz")[0].notes
+    model.before = ops.copy
+    result, needed = run(case, model, EXACT)
+    np.testing.assert_array_equal(result.robust, needed > 1)
+    with pytest.raises(ValueError, match="another evaluation"):
+        run(case, model, EXACT, checkpoint=tmp_path / "progress.npz")
+
+
+def test_an_untrained_logit_does_not_pass_for_a_probability():
+    case = linear.Case(classes=2, count=24)
+    model = linear.linear_model(np.zeros_like(case.weights[:1]), bias=np.array([0.5]))
+    trainer = fr.StandardTrainer(model, fr.Threat("linf", case.split()[0]))
+    trainer.compile("sgd")
+    model.set_weights(linear.linear_model(case.weights[1:] - case.weights[:1]).get_weights())
+    logs = trainer.evaluate(*case.data, return_dict=True, verbose=0)
+    assert (logs["accuracy"], logs["robust_accuracy"]) == (1, 0.5)
+    assert run(case, model, PGD())[0].robust_accuracy == 0.5
+
+
+def test_randomness_is_noticed_behind_a_saturated_softmax(case):
+    model = keras.Sequential([keras.Input((8, 16, 1)), Noise(1e-4), saturated(case, "softmax")])
+    assert "random at inference" in fr.evaluate(model, case.data, fr.Threat("l2", 0)).notes[1]
+
+
+@pytest.mark.tensorflow
+def test_a_model_that_learns_at_inference_is_refused_and_left_as_it_was(case):
+    norm = layers.BatchNormalization()
+    norm.build((None, 4))
+    model = Wrapped(case.model, after=lambda z: norm(z, training=True))
+    model.norm = norm
+    model(case.images)
+    before = norm.moving_mean.numpy()
+    with pytest.raises(ValueError, match="training=True"):
+        run(case, model, PGD())
+    np.testing.assert_array_equal(norm.moving_mean.numpy(), before)
 
 
 def test_models_that_cannot_work_are_refused(case):

@@ -102,6 +102,8 @@ class APGD(Attack):
                 for stretch in stretches(done + 1, until + 1, longest=20):
                     run.advance(iteration, *stretch)
                 _review(run, window=until - max(done, 0))
+            moves = run.state.position.delta - start[np.searchsorted(rows, run.rows)]
+            search.note_moves(run.rows, moves)
             run.retire()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from tf_freqrobust.attacks.losses import Objective
+from tf_freqrobust.attacks.losses import UNTARGETED, Objective
 from tf_freqrobust.attacks.pgd import AscentState
 from tf_freqrobust.attacks.run import Run, Scene, choose, stretches
 from tf_freqrobust.attacks.search import Search
@@ -37,6 +37,9 @@ class Climb(NamedTuple):
         step = _Step(search.objective("margin"), *np.array(self, "float32"))
         for stretch in stretches(0, self.gradients, shortest=self.shrinking + 2, longest=25):
             run.advance(step, *stretch)
+        if self.width == 1:
+            untargeted = run.examples.targets == UNTARGETED
+            search.note_moves(run.rows[untargeted], run.state.position.delta[untargeted])
         return run
 
 

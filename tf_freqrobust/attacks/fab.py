@@ -109,4 +109,5 @@ class FAB(Attack):
             run = Run(search, rows, AscentState.at(search, start), targets)
             for stretch in stretches(0, self.steps, longest=25):
                 run.advance(iteration, *stretch)
+            search.note_moves(run.rows, run.state.position.delta)
             search.submit(run.rows, run.state.best.delta)

@@ -34,10 +34,9 @@ class Pairs:
         gain = self.best - self.clean
         return np.maximum(gain, gain[:, :1])
 
-    def climb(self, climb: Climb, chosen: np.ndarray) -> np.ndarray:
-        """Runs the chosen pairs of surviving examples. Returns which examples moved."""
+    def climb(self, climb: Climb, chosen: np.ndarray) -> None:
+        """Runs the chosen pairs of surviving examples."""
         search, key = self._search, next(self._keys)
-        moved = np.zeros(len(self.best), bool)
         columns, rows = np.nonzero(chosen.T)  # Likelier targets first: a success spares the rest.
         size = max(len(self.best), search.runner.batch_size)
         while (alive := ~search.broken[rows]).any():
@@ -49,10 +48,8 @@ class Pairs:
             # A run that ends far below the best shows a rough landscape, where luck still counts.
             self.unrest[at] = self.unrest[at] / 2 + np.maximum(change, -change / 2)
             self._logits[run.rows] = run.state.best.logits
-            moved[run.rows] = run.state.position.delta.any(axis=(1, 2, 3))
             run.retire()
             rows, columns = rows[size:], columns[size:]
-        return moved
 
     def add_risen_classes(self, count: int) -> None:
         """Adds the classes that the last climb raised most, beyond those that are targets."""

@@ -99,6 +99,7 @@ class PGD(Attack):
             for stretch in stretches(0, self.steps):
                 run.advance(ascent, *stretch)
             last = run.rows, run.state.position.delta
+            search.note_moves(run.rows, last[1] - start[np.searchsorted(rows, run.rows)])
             run.retire()
             search.submit(*last)
 

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
     from tf_freqrobust.attacks.attack import Attack
 
 
+_NO_GRADIENT = (
+    "The gradient is zero or missing on {count} of the examples, so only a black-box search can "
+    "break them. Triage and AutoAttack spend its full budget there; other attacks overstate "
+    "robustness. An attack that knows the defence may break more."
+)
+
+
 @dataclasses.dataclass
 class Ledger:
     """Totals over a whole evaluation, as JSON values."""
@@ -26,6 +33,10 @@ class Ledger:
     losses: list[str] = dataclasses.field(default_factory=list)
     findings: dict[str, int] = dataclasses.field(default_factory=dict)
     """Sentences with a `{count}`, and the number of examples that each applies to."""
+
+    @property
+    def notes(self) -> list[str]:
+        return [text.format(count=f"{count:,}") for text, count in self.findings.items()]
 
 
 class Search:
@@ -66,10 +77,17 @@ class Search:
         self._delta = np.zeros_like(images)
         self._odds = np.full(len(images), -np.inf)
         self._judged = np.ones(len(images), bool)
+        self._climbed, self._moved = np.zeros((2, len(images)), bool)
+        threat.check_fits(*images.shape[1:3])
 
     @property
     def survivors(self) -> np.ndarray:
         return np.flatnonzero(~self.broken)
+
+    @property
+    def without_gradient(self) -> np.ndarray:
+        """The examples that gradient steps were tried on, and never moved."""
+        return self._climbed & ~self._moved
 
     @property
     def geometry(self) -> Geometry:
@@ -79,9 +97,20 @@ class Search:
         """Runs an attack on the survivors, and leaves every verdict confirmed."""
         self._stage = type(attack).__name__
         if len(self.survivors) and self.threat.epsilon:
+            known = self.without_gradient
             attack.run(self)
             self.settle()
-        self._check_unsaturated()
+            self._check_unsaturated()
+            if not self.threat.restriction:  # A model may rightly ignore a band.
+                self.report(_NO_GRADIENT, (self.without_gradient & ~known).sum())
+
+    def note_moves(self, rows: np.ndarray, moves: np.ndarray) -> None:
+        """Takes note of how far a run of gradient steps has carried each row."""
+        self._climbed[rows] = True
+        rounding = 1e-6 * np.abs(self.threat.value_range).max()
+        self._moved[rows] |= (np.abs(moves) > min(rounding, self.threat.radius / 1e4)).any(
+            (1, 2, 3)
+        )
 
     def begin(self, stage: str) -> None:
         """Names the stage to which successes and passes are booked from now on."""
@@ -181,14 +210,20 @@ class Search:
         self.submit(rows, self._delta[rows])
 
     def _check_unsaturated(self) -> None:
-        if not self.runner.findings.classifier.probabilities or not self.threat.epsilon:
-            return
-        runner_up = np.sort(self.clean_logits[self.survivors], axis=1)[:, -2]
-        if flat := np.count_nonzero(runner_up < np.log(SMALLEST_PROBABILITY) + 1):
+        """A flat top hides from every attack, black-box ones too, how near the boundary is."""
+        ranked = np.sort(self.clean_logits, axis=1)
+        lowest, runner_up, top = ranked[:, 0], ranked[:, -2], ranked[:, -1]
+        flat = self.without_gradient & (lowest == runner_up) & (runner_up < top)
+        if self.runner.findings.classifier.probabilities:
+            flat |= runner_up < np.log(SMALLEST_PROBABILITY) + 1
+        elif self.runner.classes == 2:  # With no other wrong class to tie with, examples must tie.
+            _, kinds, counts = np.unique(top - runner_up, return_inverse=True, return_counts=True)
+            flat &= counts[kinds] > max(1, len(top) / 4)
+        if count := np.count_nonzero(flat & ~self.broken):
             raise ValueError(
-                f"The model's probabilities are exactly 0 and 1 on {flat} of the images, which "
-                "hides from every attack how near they are to breaking. Make it return logits, or "
-                "end it in one softmax or sigmoid."
+                f"The model's outputs are saturated on {count} of the images, as probabilities of "
+                "exactly 0 and 1 are. That hides from every attack how near they are to breaking. "
+                "Make it return logits, or end it in a softmax or sigmoid."
             )
 
     def _keep(self, rows: np.ndarray, odds: np.ndarray) -> np.ndarray:

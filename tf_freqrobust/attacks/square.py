@@ -44,12 +44,19 @@ class Square(Attack):
         self.query(run, 0, self.queries)
         run.retire()
 
-    def start(self, search: Search, rows: np.ndarray) -> Run:
-        """Rows at the attack's first pattern, which query 0 measures."""
-        pattern = square_proposals.for_threat(search.threat).first_pattern(search, rows)
-        restricted = search.threat.restriction is not None
-        best = Best.before(pattern, search.runner.classes)
-        return Run(search, rows, SquareState(best, pattern if restricted else None))
+    def start(
+        self,
+        search: Search,
+        rows: np.ndarray,
+        targets: np.ndarray | None = None,
+        pattern: np.ndarray | None = None,
+    ) -> Run:
+        """Rows at a perturbation, by default the attack's own first one. Query 0 measures it."""
+        if pattern is None:
+            pattern = square_proposals.for_threat(search.threat).first_pattern(search, rows)
+        signs = np.copysign(1, pattern) if search.threat.restriction else None
+        state = SquareState(Best.before(pattern, search.runner.classes), signs)
+        return Run(search, rows, state, targets)
 
     def query(self, run: Run, start: int, stop: int) -> None:
         """Makes these queries. Each has the same square in every example and in every batch."""

@@ -78,7 +78,14 @@ def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, jax.Array | None]:
         jax.nn, softmax=watched(jax.nn.softmax), sigmoid=watched(jax.nn.sigmoid)
     ):
         outputs = call()
-    return outputs, next((logits for logits, squashed in seen if squashed is outputs), None)
+    seen = [pair for pair in seen if pair[1].size == getattr(outputs, "size", None)]
+    logits, squashed = seen.pop() if seen else (None, None)
+    while seen and seen[-1][1] is logits:
+        logits = seen.pop()[0]
+    # Of several squashes side by side, as in an ensemble, none explains the outputs alone.
+    if logits is None or (seen and squashed is not outputs):
+        return outputs, None
+    return outputs, logits.reshape(outputs.shape)
 
 
 def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:

@@ -14,6 +14,7 @@ class Placement(NamedTuple):
 
 
 def seed_variables(model: keras.Layer) -> list[keras.Variable]:
-    """The states of the model's seed generators: its variables that are not weights."""
+    """The states of the model's seed generators: its pairs of integers that are no weights."""
     weights = {id(weight) for weight in model.weights}
-    return [variable for variable in model.variables if id(variable) not in weights]
+    others = (variable for variable in model.variables if id(variable) not in weights)
+    return [variable for variable in others if "int" in variable.dtype and variable.shape == (2,)]

@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tf_freqrobust.backend.shared import Placement, seed_variables
 
-_TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze"}
+_SQUASHES = {"Softmax", "Sigmoid"}
+_TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze", "Maximum", "Minimum"}
 
 
 def has_accelerator() -> bool:
@@ -70,11 +71,14 @@ def inference_scope(
 def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, tf.Tensor | None]:
     """Calls a model, and finds in the graph what went into its final softmax or sigmoid."""
     outputs = tensor = call()
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _TRANSPARENT_OPS:
+    logits = None
+    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _TRANSPARENT_OPS | _SQUASHES:
+        if tensor.op.type in _SQUASHES:
+            logits = tensor.op.inputs[0]
         tensor = tensor.op.inputs[0]
-    if tf.is_symbolic_tensor(tensor) and tensor.op.type in ("Softmax", "Sigmoid"):
-        return outputs, tf.reshape(tensor.op.inputs[0], (-1, outputs.shape[-1]))
-    return outputs, None
+    if logits is None:
+        return outputs, None
+    return outputs, shaped_like(tf.reshape(logits, tf.shape(outputs)), outputs)
 
 
 def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:

@@ -35,7 +35,7 @@ def stream(
         if int(data.cardinality()) == TF_INFINITE_CARDINALITY:
             raise ValueError("`data` repeats for ever. Drop `.repeat()`, or add `.take(n)`.")
         parts = (_dataset_part(item, value_range, labelled) for item in data.as_numpy_iterator())
-        return _rebatch(parts, batch_size)
+        return rebatch(parts, batch_size)
     if isinstance(data, Source):
         labels = data.labels if labelled else np.full_like(data.labels, UNLABELLED)
         return prefetch(
@@ -123,7 +123,8 @@ def _dataset_part(item: Any, value_range: checks.ValueRange, labelled: bool) -> 
     return checked_arrays((images, labels), value_range, labelled)
 
 
-def _rebatch(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
+def rebatch(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Cuts and joins batches of one image shape into batches of `size`."""
     held: list[Batch] = []
     count, shape = 0, None
     for images, labels in parts:

@@ -141,7 +141,7 @@ def epsilon_curve(
         baseline=np.concatenate(correct).mean(),
         setting=f"{threat.geometry().norm}; {attack}",
         restriction=threat.restriction,
-        notes=runner.notes,
+        notes=[*runner.notes, *ledger.notes],
         provenance=_provenance(data, threat, attack, seed) | {"stages": ledger.stages},
     )
 

@@ -16,7 +16,7 @@ from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data.streaming import Batch
 from tf_freqrobust.frequency import projectors
 from tf_freqrobust.results.files import PathLike, write_atomically
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.runner import Runner, attributes
 from tf_freqrobust.threat.rows import dot
 
 FORMAT_VERSION = 1
@@ -32,7 +32,7 @@ class Tally:
         self._sums = {"in_band": 0.0, "energy": 0.0, "right_draws": 0.0}
         self._predicted: set[int] = set()
         self._path, self._runner = None if path is None else Path(path), runner
-        # A digest of the settings, the weights and every example so far, in order.
+        # A digest of the settings, the model and every example so far, in order.
         self._digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         self._stored_digest = None
         if self._path is not None and self._path.exists():
@@ -43,6 +43,8 @@ class Tally:
         seen, stored = 0, len(self.labels)
         for images, labels in pools:
             if seen == 0 and self._path is not None:
+                layers = attributes.describe(self._runner.model, portable=True)
+                self._digest.update(repr(layers).encode())
                 for weight in self._runner.model.weights:
                     self._digest.update(weight.numpy().tobytes())
             skipped = min(len(images), max(0, stored - seen))
@@ -79,7 +81,7 @@ class Tally:
 
     @property
     def notes(self) -> list[str]:
-        notes = [text.format(count=f"{count:,}") for text, count in self.ledger.findings.items()]
+        notes = self.ledger.notes
         if self._runner.findings.classifier.draws > 1:
             share = self._sums["right_draws"] / len(self.labels)
             notes.append(f"A single draw gets {share:.1%} of the attacked images right.")

@@ -10,6 +10,7 @@ from keras import tree
 from tf_freqrobust import backend
 from tf_freqrobust.backend.shared import Placement
 from tf_freqrobust.classifier import Classifier
+from tf_freqrobust.runner import attributes
 
 Function = Callable[[Classifier, Any, Any], Any]
 
@@ -19,6 +20,8 @@ class Programs:
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
+        self.attributes: list[str] = []
+        """The model as it was when last traced: tracing itself may change an attribute."""
         self._compiled: dict[tuple[Function, str], _Compiled] = {}
 
     def run(
@@ -36,6 +39,7 @@ class Programs:
             tree.map_structure(lambda leaf: _describe(leaf, first_axis=0), shared),
             classifier.probabilities,
             classifier.draws,
+            classifier.looks_through,
         )
         key = (function, repr(signature))
         if key not in self._compiled:
@@ -48,6 +52,9 @@ class Programs:
             size = next(size for size in sizes if size >= length)
             batch = [_padded(array[start : start + length], size) for array in row_arrays]
             outputs = compiled.program(batch, shared_arrays, next(draws))
+            if size not in compiled.sizes:
+                compiled.sizes.add(size)
+                self.attributes = attributes.describe(classifier.model)
             batches.append([output[:length] for output in outputs])
         joined = [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
         return _filled(compiled.outputs, joined)
@@ -78,6 +85,7 @@ class _Compiled:
     ) -> None:
         row_slots, shared_slots = _slots(rows), _slots(shared)
         self.outputs: Any = None
+        self.sizes: set[int] = set()
 
         def flat(row_arrays: list[Any], shared_arrays: list[Any]) -> list[Any]:
             outputs = function(

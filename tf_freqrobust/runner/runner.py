@@ -15,16 +15,16 @@ from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier, Prediction
 from tf_freqrobust.data import checks, streaming
-from tf_freqrobust.runner import probe
+from tf_freqrobust.runner import attributes, probe
 from tf_freqrobust.runner.programs import Function, Programs
 
 COHORT = 64
 """Pools hold whole cohorts of this many consecutive examples, whatever the batch size."""
 _POOL_VALUES, _LARGEST_POOL = 2**22, 2048
+_FIRST_LOOK = 16
 
 # Compiled code outlives a call, but refers to its model weakly and goes with it.
-_known: weakref.WeakKeyDictionary[keras.Layer, dict[Any, tuple[Programs, probe.Findings]]]
-_known = weakref.WeakKeyDictionary()
+_known: weakref.WeakKeyDictionary[keras.Layer, dict[Any, Programs]] = weakref.WeakKeyDictionary()
 
 
 class Verdicts(NamedTuple):
@@ -80,7 +80,7 @@ class Runner:
 
     @property
     def classes(self) -> int:
-        return self.findings.classes
+        return max(2, self.findings.columns)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -91,17 +91,22 @@ class Runner:
     ) -> Iterator[streaming.Batch]:
         """Streams checked (images, labels). `pooled` joins batches, so survivors can be packed."""
         count = streaming.describe(data)[0]
-        images, _ = next(streaming.stream(data, 4, self.value_range, labelled=labelled))
+        parts = streaming.stream(data, _FIRST_LOOK, self.value_range, labelled=labelled)
+        images, _ = first = next(parts)
         self._meet(images)
         size = self.batch_size
         if pooled:
             size = max(size, min(_POOL_VALUES // images[0].size, _LARGEST_POOL))
             size = COHORT * math.ceil(size / COHORT)
+        if count is None:  # Perhaps a generator, which cannot be read again from its start.
+            parts = streaming.rebatch(itertools.chain([first], parts), size)
+        else:
+            parts = streaming.stream(data, size, self.value_range, labelled=labelled)
         hidden = None if self._progress else True
         with tqdm.auto.tqdm(
-            desc=description, total=count, unit="image", leave=False, disable=hidden, delay=1
+            desc=description, total=count, unit="image", leave=False, disable=hidden
         ) as bar:
-            for images, labels in streaming.stream(data, size, self.value_range, labelled=labelled):
+            for images, labels in parts:
                 yield images, checks.class_indices(labels, self.classes) if labelled else labels
                 bar.update(len(images))
 
@@ -130,23 +135,29 @@ class Runner:
     def _meet(self, images: np.ndarray) -> None:
         if self._findings is not None:
             return
-        images = np.asarray(images[:4], "float32")
-        _check_fit(self.model, images)
+        images = np.asarray(images[:_FIRST_LOOK], "float32")
+        _check_fit(self.model, images[: probe.IMAGES])
         placement = backend.placement(self.model, self._jit_compile)
         self.batch_size = self._batch_size or _default_batch_size(images) * placement.replicas
-        known = _known.setdefault(self.model, {})
-        key = (placement, *map(id, self.model.weights))
-        if key in known:
-            self._programs, findings = known[key]
-            if findings.classifier.draws == 1 and probe.still_holds(
-                findings, images, self._predict
-            ):
-                self._findings, self._draws = findings, itertools.count()
-                return
-        self._programs = Programs(placement)
         classifier = Classifier(weakref.proxy(self.model))
+        known, key = _known.setdefault(self.model, {}), (placement, *map(id, self.model.weights))
+        self._programs = known.get(key) or Programs(placement)
+        if key in known and self._is_stale(classifier, images):
+            self._programs = Programs(placement)
+        known[key], self._draws = self._programs, itertools.count()
         self._findings = probe.examine(classifier, images, self._predict)
-        known[key] = self._programs, self._findings
+
+    def _is_stale(self, classifier: Classifier, images: np.ndarray) -> bool:
+        """Whether the model has changed since it was compiled, other than in its weights."""
+        if self._programs.attributes != attributes.describe(self.model):
+            return True
+        images = np.resize(images, (probe.IMAGES, *images.shape[1:]))
+        with keras.StatelessScope():
+            eager = ops.cast(self.model(images, training=False), "float32")
+        self._programs.attributes = attributes.describe(self.model)
+        tolerance = 2e-3 if self.model.compute_dtype == "float32" else 2e-2
+        compiled = self._predict(classifier, images).outputs
+        return not probe.agree(ops.convert_to_numpy(eager), compiled, tolerance)
 
     def _run(self, function: Function, classifier: Classifier, rows: Any, shared: Any) -> Any:
         return self._programs.run(function, classifier, rows, shared, self.batch_size, self._draws)

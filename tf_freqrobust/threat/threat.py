@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tf_freqrobust.frequency import Band, BandMix
+from tf_freqrobust.frequency import Band, BandMix, fourier
 from tf_freqrobust.threat.geometry import Geometry, GradientBands
 from tf_freqrobust.threat.norms import NORMS
 
@@ -90,6 +90,18 @@ class Threat:
             verb = "mixed as" if isinstance(self.gradient_band, BandMix) else "in band"
             phrases.append(f"gradient {verb} {self.gradient_band}")
         return " and ".join(phrases) or None
+
+    def check_fits(self, height: int, width: int) -> None:
+        """Raises if a ring holds no frequency of such images, and so allows no attack at all."""
+        for band in self.band, self.gradient_band:
+            if not isinstance(band, Band) or band.ring is None:
+                continue
+            radii = np.asarray(fourier.radii(height, width))
+            if not np.any((band.ring[0] <= radii) & (radii < band.ring[1])):
+                raise ValueError(
+                    f"The band {band} holds no frequency of {height}x{width} images. "
+                    "Choose one that they have."
+                )
 
     def geometry(self) -> Geometry:
         """The threat as arrays with methods, for compiled code."""

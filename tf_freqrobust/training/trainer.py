@@ -147,16 +147,20 @@ class StandardTrainer(Wrapper):
         logs = self._record(batch, self.share_of_loss(batch, prediction), prediction.outputs)
         if self.threat is None:
             return logs
+        loss = cross_entropy_odds(ops.cast(ops.argmax(batch.targets, axis=1), "int32"))
         adversarial = self.validation_attack.ascend(
             self.judge,
             self.threat.unrestricted().geometry(),
             batch.images,
-            cross_entropy_odds(ops.cast(ops.argmax(batch.targets, axis=1), "int32")),
+            loss,
             # The same starts in every epoch, so that epochs differ by their weights alone.
             backend.replica_seed(ops.zeros((2,), self.generator.state.dtype)),
         )
         robust = batches.is_correct(prediction.logits, batch.targets)
-        robust *= batches.is_correct(self.judge.logits(adversarial), batch.targets)
+        gradient, logits = self.judge.gradient(adversarial, loss)
+        robust *= batches.is_correct(logits, batch.targets)
+        # Without a gradient the attack has shown nothing, so the example does not count.
+        robust *= ops.cast(ops.any(ops.abs(gradient) > 0, axis=(1, 2, 3)), robust.dtype)
         self.robust_accuracy.update_state(robust[: batch.count])
         return logs | {"robust_accuracy": self.robust_accuracy.result()}
 

@@ -1,5 +1,6 @@
 """The Keras side of a trainer: `compile`, `fit` and saving, around a classifier."""
 
+import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -10,7 +11,6 @@ import keras
 import numpy as np
 
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.classifier import Classifier, Prediction
 from tf_freqrobust.data import checks
 from tf_freqrobust.distribute import engine
 from tf_freqrobust.runner import Runner
@@ -41,7 +41,7 @@ class Wrapper(engine.Steps):
         self.guard = inputs.Guard(value_range)
         self.is_evaluating = False
         self._is_fitting = False
-        self._inspected_shape = ""
+        self._inspected = ""
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return self.model(images, training=training)
@@ -97,15 +97,19 @@ class Wrapper(engine.Steps):
         return keras.metrics.MeanMetricWrapper(is_correct, name=name)
 
     def _inspect(self, images: np.ndarray) -> None:
-        if str(images.shape[1:]) != self._inspected_shape:
+        expects_probabilities = self.objective.settings.get("from_logits") is False
+        if (key := f"{images.shape[1:]} {expects_probabilities}") != self._inspected:
             runner = Runner(self.model, jit_compile=False, progress=False)
-            outputs, _, squashed = runner.map(_predict, images.astype("float32"))
-            found = runner.findings.classifier
-            self.head = Head(outputs[0].size, bool(squashed or found.probabilities))
-            self.classifier = Classifier(self.model, self.head.probabilities)
+            runner.judge(images.astype("float32"))
+            found, columns, squashed, _ = runner.findings
+            # An untrained model's one logit can pass for a probability, so there the loss decides.
+            probabilities = found.probabilities and (columns > 1 or expects_probabilities)
+            self.head = Head(columns, squashed or probabilities)
             # Validation averages over the draws of a model that is random at inference.
-            self.judge = Classifier(self.model, self.head.probabilities, found.draws)
-            self._inspected_shape = str(images.shape[1:])
+            self.judge = dataclasses.replace(
+                found, model=self.model, probabilities=self.head.probabilities
+            )
+            self.classifier, self._inspected = self.judge.single_draw, key
         self.objective.check(self.head)
 
     def prepare(self, x: Any, y: Any = None, batch_size: int | None = None) -> Any:
@@ -200,11 +204,6 @@ class Wrapper(engine.Steps):
         """Reads what `save_weights` wrote, or the classifier's weights from what `save` wrote."""
         owner: Any = self.model if str(filepath).endswith(".keras") else super()
         owner.load_weights(filepath, *args, **kwargs)
-
-
-def _predict(classifier: Classifier, images: Tensor, _: None) -> Prediction:
-    prediction = classifier.predict(images)
-    return prediction._replace(outputs=keras.ops.cast(prediction.outputs, "float32"))
 
 
 def _by_name(method: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> dict[str, Any]:

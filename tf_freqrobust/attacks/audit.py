@@ -1,0 +1,82 @@
+"""Triage's black-box stage, which grows where the gradients prove missing or misleading."""
+
+import numpy as np
+
+from tf_freqrobust.attacks.pairs import Pairs
+from tf_freqrobust.attacks.run import Run
+from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.square import STANDARD_QUERIES, Square
+from tf_freqrobust.runner import COHORT
+
+_FROM_SCRATCH, _POLISH = Square(), Square(first_share=0.03)
+# After so many queries, a search goes on only if its gap is under `reach` times what it added
+# since the last review.
+_REVIEWS = ((20, 100.0), (100, 20.0), (500, 8.0), (2000, 3.0))
+# Shares of the gradients' gain. A search from scratch that has the first passes its first review,
+# and any search that has the second puts the gradients in doubt.
+_EARLY_PACE, _OUTDONE = 0.7, 1.02
+_DOUBTED_TARGETS, _NEAR = 3, 2.0
+
+_MISLED = (
+    "The black-box search broke {count} of the examples that gradients had not, and was widened "
+    "around them. If that is many, the gradients mislead, and an attack that knows the defence "
+    "may break more."
+)
+
+
+class Audit:
+    """Square from the gradients' best point, from scratch, and in doubt toward single classes."""
+
+    def __init__(self, search: Search, pairs: Pairs, effort: float) -> None:
+        self._search, self._pairs, self._effort = search, pairs, effort
+        self._clean = pairs.clean.max(axis=1)
+        self._gain = pairs.best.max(axis=1) - self._clean
+        self._highest_gain = self._gain.copy()
+        self._cohorts = (search.first_index + np.arange(len(self._gain))) // COHORT
+        self._doubted = search.without_gradient.copy()
+
+    def run(self) -> None:
+        search = self._search
+        search.settle()
+        audited = ~search.broken
+        if len(rows := search.survivors):
+            start = search.adversarial[rows] - search.images[rows]
+            self._follow(_POLISH, _POLISH.start(search, rows, pattern=start))
+        if len(rows := search.survivors):
+            run = _FROM_SCRATCH.start(search, rows)
+            self._follow(_FROM_SCRATCH, run, _EARLY_PACE / self._effort, search.without_gradient)
+        # The margin has a local maximum for each class, and those searches each found only one.
+        near = search.without_gradient | (-self._clean < self._effort * _NEAR * self._highest_gain)
+        nearest = 1 + np.argsort(-self._pairs.best[:, 1:], axis=1, kind="stable")
+        for rank in range(min(_DOUBTED_TARGETS, nearest.shape[1] - 1)):
+            if len(rows := np.flatnonzero(self._doubted & near & ~search.broken)):
+                targets = self._pairs.targets[rows, nearest[rows, rank]]
+                self._follow(_FROM_SCRATCH, _FROM_SCRATCH.start(search, rows, targets))
+        search.report(_MISLED, (audited & search.broken & ~search.without_gradient).sum())
+
+    def _follow(
+        self,
+        square: Square,
+        run: Run,
+        early_pace: float = _OUTDONE,
+        to_the_end: np.ndarray | None = None,
+    ) -> None:
+        search, done = self._search, 1
+        started = run.rows
+        square.query(run, 0, done)
+        run.notes = {"margin": run.state.best.loss}
+        for queries, reach in _REVIEWS:
+            square.query(run, done, queries)
+            rows, margin = run.rows, run.state.best.loss
+            gain, by_gradient = margin - self._clean[rows], self._gain[rows]
+            self._doubted[rows] |= gain > _OUTDONE * by_gradient
+            self._highest_gain[rows] = np.fmax(self._highest_gain[rows], gain)
+            keeps_pace = (done == 1) & (gain > early_pace * by_gradient)
+            # Where the black box breaks an example, its whole cohort is in doubt.
+            self._doubted |= np.isin(self._cohorts, self._cohorts[started[search.broken[started]]])
+            in_reach = -margin / (self._effort * reach) <= margin - run.notes["margin"]
+            goes_on = (self._doubted[rows] | keeps_pace) & in_reach
+            run.notes["margin"], done = margin, queries
+            run.retire(~(goes_on if to_the_end is None else goes_on | to_the_end[rows]))
+        square.query(run, done, STANDARD_QUERIES)
+        run.retire()
