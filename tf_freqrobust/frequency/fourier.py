@@ -125,7 +125,7 @@ def _transform(images: Tensor, joint_channels: int | None = None) -> Spectrum:
     """The FFT of each channel, or of the half of the channels' own FFT that is not redundant."""
     if joint_channels is None:
         planes = _to_planes(images)
-        return ops.fft2((planes, ops.zeros_like(planes)))
+        return _fft2((planes, ops.zeros_like(planes)))
     batch, height, width, _ = ops.shape(images)
     basis = np.fft.rfft(np.eye(joint_channels), axis=0)
     parts = backend.exact_matmul(
@@ -133,17 +133,24 @@ def _transform(images: Tensor, joint_channels: int | None = None) -> Spectrum:
         ops.transpose(ops.reshape(images, (-1, joint_channels))),
     )
     parts = ops.reshape(parts, (2, len(basis), batch, height, width))
-    return ops.fft2((parts[0], parts[1]))
+    return _fft2((parts[0], parts[1]))
 
 
 def _invert(spectrum: Spectrum, joint_channels: int | None = None) -> Tensor:
     planes, batch, height, width = ops.shape(spectrum[0])
     scale = 1 / ops.cast(height * width, "float32")
     # With the two parts swapped before and after, the forward transform is the inverse.
-    imaginary, real = ops.fft2(spectrum[::-1])
+    imaginary, real = _fft2(spectrum[::-1])
     if joint_channels is None:
         return _to_images(real) * scale
     basis = np.fft.irfft(np.vstack([np.eye(planes), 1j * np.eye(planes)]), joint_channels)
     parts = ops.reshape(ops.concatenate([real, imaginary]), (2 * planes, -1))
     pixels = backend.exact_matmul(ops.transpose(parts), scale * basis.astype("float32"))
     return ops.reshape(pixels, (batch, height, width, joint_channels))
+
+
+def _fft2(spectrum: Spectrum) -> Spectrum:
+    # Planes and batch as one axis: XLA's CPU FFT fails where a later axis is split over devices.
+    shape = ops.shape(spectrum[0])
+    real, imaginary = ops.fft2(tuple(ops.reshape(part, (-1, *shape[2:])) for part in spectrum))
+    return ops.reshape(real, shape), ops.reshape(imaginary, shape)
