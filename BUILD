@@ -43,6 +43,5 @@ py_binary(
         "@pypi//filelock",
         "@pypi//keras",
         "@pypi//numpy",
-        "@pypi//tensorflow",
     ],
 )

@@ -160,7 +160,8 @@ def _work(call: options.Call, mine: Sequence[Cell], store: Store, default_data: 
             print(traceback.format_exc() if call.flags.debug else error, file=sys.stderr)
             continue
         seconds = round(time.perf_counter() - start, 1)
-        store.finish(cell, inputs=digests[cell.name], seconds=seconds, hardware=bench.hardware())
+        hardware = fr.distribute.hardware()
+        store.finish(cell, inputs=digests[cell.name], seconds=seconds, hardware=hardware)
         print(f"Done in {seconds} s: {sum(map(store.has, mine))} of {len(mine)}.", flush=True)
         if isinstance(cell, cells.Training):
             gc.collect()  # A trainer refers to itself, and holds the accelerator's memory.

@@ -1,5 +1,9 @@
 """Chooses the devices and hosts that training and evaluation run on."""
 
+import os
+import platform
+import re
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -9,7 +13,7 @@ if keras.backend.backend() == "jax":
 else:
     from tf_freqrobust.backend import tensorflow_training as engine  # type: ignore[no-redef]
 
-__all__ = ["STRATEGIES", "Shard", "Strategy", "engine", "is_chief", "shard", "strategy"]
+__all__ = ["STRATEGIES", "Shard", "Strategy", "engine", "hardware", "is_chief", "shard", "strategy"]
 
 STRATEGIES = ("auto", "mirrored", "multi_worker", "tpu")
 
@@ -79,3 +83,25 @@ def shard(strategy: Strategy | None = None) -> Shard:
 def is_chief(strategy: Strategy | None = None) -> bool:
     """Whether this is the one process that writes files."""
     return shard(strategy).worker == 0
+
+
+def hardware() -> str:
+    """The accelerators, the processor and the backend, in one line."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        chips = [device.device_kind for device in jax.devices() if device.platform != "cpu"]
+    else:
+        from tensorflow import config
+
+        chips = [
+            config.experimental.get_device_details(device).get("device_name", device.device_type)
+            for device in config.get_visible_devices()
+            if device.device_type != "CPU"
+        ]
+    listing = Path("/proc/cpuinfo")
+    names = re.findall(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else []
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    parts = [f"{chips.count(chip)} x {chip}" for chip in dict.fromkeys(chips)]
+    parts.append(f"{cores} cores of {names[0] if names else platform.machine()}")
+    return f"{', '.join(parts)}; Keras on {keras.backend.backend()}"

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 import functools
-import os
-import platform
-import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from absl import flags
@@ -133,28 +129,3 @@ def _clean_accuracy(model: keras.Model, data: Source) -> Result:
         quantity="accuracy",
         provenance={"data": data.provenance},
     )
-
-
-@functools.cache
-def hardware() -> str:
-    """The accelerators, the processor and the backend, in one line."""
-    import keras
-
-    if keras.backend.backend() == "jax":
-        import jax
-
-        chips = [device.device_kind for device in jax.devices() if device.platform != "cpu"]
-    else:
-        from tensorflow import config
-
-        chips = [
-            config.experimental.get_device_details(device).get("device_name", device.device_type)
-            for device in config.get_visible_devices()
-            if device.device_type != "CPU"
-        ]
-    listing = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else []
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    parts = [f"{chips.count(chip)} x {chip}" for chip in dict.fromkeys(chips)]
-    parts.append(f"{cores} cores of {names[0] if names else platform.machine()}")
-    return f"{', '.join(parts)}; Keras on {keras.backend.backend()}"
