@@ -11,22 +11,17 @@ from __future__ import annotations
 import dataclasses
 import sys
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tf_freqrobust as fr
 
-from . import cost, inputs, measures, options, workspace
+from . import cost, exposure, inputs, measures, options, workspace
 from .measures import MEASURES, Step, Subject
-
-if TYPE_CHECKING:
-    from tf_freqrobust.data import Source
 
 REQUIRED = ("model", "data", "output_dir")
 ATTACKS = {"triage": "Triage", "autoattack": "AutoAttack", "apgd": "APGD", "pgd": "PGD"}
 ATTACKS |= {"fgsm": "FGSM", "fab": "FAB", "square": "Square"}
 _ATTACK_SETTINGS = {"effort": "effort", "attack_steps": "steps", "restarts": "restarts"}
-_CHANCE_CHECK_IMAGES = 300
 
 
 def define(add: options.Definer) -> None:
@@ -87,25 +82,25 @@ def run(call: options.Call) -> None:
     names = _chosen_measures(call)
     strategy = inputs.strategy(call)
     with strategy.scope():
-        subject = _subject(call)
-        if not call.flags.allow_chance:
-            _check_above_chance(subject)
+        subject, notes, contents = _subject(call)
+        if _is_asked_for(call, "amplitude_phase") and len(set(subject.data.labels.tolist())) < 2:
+            raise ValueError("amplitude_phase swaps between classes, but --data holds only one.")
+        notes += _check_above_chance(subject, call.flags.allow_chance)
         model = inputs.model_record(call)
-        contents = {
-            "the model file's hash": model["sha256"][:12],
-            "the data's hash": subject.data.fingerprint()["digest"],
-        }
+        contents |= inputs.contents(model, {"data": subject.data, "ood_data": subject.ood_data})
         output = workspace.Workspace(
             call, call.settings("batch_size") | contents, writes=fr.distribute.is_chief(strategy)
         )
         steps, too_slow = _plan(call, names, subject)
         _announce(subject, steps, too_slow, output)
+        for note in notes:
+            print(f"Caution: {note}")
         subject = dataclasses.replace(subject, checkpoint=output.path / workspace.PROGRESS_FILE)
         record = {"model": model} | ({"left_out_as_too_slow": too_slow} if too_slow else {})
-        for step in steps:
-            if step.name not in output.finished:
-                _take(step, subject, output, record, is_asked_for=_is_asked_for(call, step.name))
-    output.publish()
+        with output.publishing():
+            for step in steps:
+                if step.name not in output.finished:
+                    _take(step, subject, output, record, notes, _is_asked_for(call, step.name))
 
 
 def _chosen_measures(call: options.Call) -> list[str]:
@@ -128,25 +123,28 @@ def _chosen_measures(call: options.Call) -> list[str]:
 
 
 def _is_asked_for(call: options.Call, name: str) -> bool:
-    by_own_flag = name == "epsilon_curve" and bool(call.flags.epsilons)
+    own_flags = {"epsilon_curve": call.flags.epsilons, "corruptions": call.flags.corrupted_data}
+    by_own_flag = bool(own_flags.get(name))
     return name in (call.flags.measures or ()) or name in call.flags.samples or by_own_flag
 
 
-def _subject(call: options.Call) -> Subject:
+def _subject(call: options.Call) -> tuple[Subject, list[str], dict[str, Any]]:
+    """What to measure, notes for all its results, and the hash of any corrupted set."""
     flags, threat, attack = call.flags, inputs.threat(call), _attack(call)
     bands = [fr.Band.parse(band) for band in options.parts(flags.bands, ";") or [flags.bands]]
     for epsilon in flags.epsilons or ():
         threat.replace(epsilon=epsilon)  # Refuses a bad one now, not after the other measures.
     model, expected = inputs.model_file(call)
-    data = _unseen_part(inputs.data(call, flags.data, flags.split, expected), Path(flags.model))
+    data = inputs.data(call, flags.data, flags.split, expected)
+    data, notes = exposure.unseen_part(data, fr.models.training_data(flags.model))
     expected = dataclasses.replace(inputs.like(data), classes=expected.classes)
-    ood_data = corrupted_data = None
+    ood_data = corrupted_data = corrupted_hash = None
     if flags.ood_data:
         unlabelled = {"labelled": False, "classes": None, "class_names": None}
         ood_data = inputs.data(call, flags.ood_data, "test", expected, **unlabelled)
     if flags.corrupted_data:
-        corrupted_data = fr.corruptions.load(flags.corrupted_data, **inputs.reading(call, expected))
-    return Subject(
+        corrupted_data, corrupted_hash = inputs.corrupted_data(call, expected)
+    subject = Subject(
         model=model,
         data=data,
         threat=threat,
@@ -157,6 +155,7 @@ def _subject(call: options.Call) -> Subject:
         corrupted_data=corrupted_data,
         **call.pick("seed", "batch_size", "restrict"),
     )
+    return subject, notes, {"--corrupted_data's hash": corrupted_hash}
 
 
 def _attack(call: options.Call) -> Any:
@@ -168,37 +167,25 @@ def _attack(call: options.Call) -> Any:
     return kind(**{_ATTACK_SETTINGS[flag]: call.flags[flag].value for flag in given})
 
 
-def _unseen_part(data: Source, model_file: Path) -> Source:
-    """If `freqrobust train` made the model from this very data, the part that it held out."""
-    folder = model_file.expanduser().parent
-    if data.provenance["split"] is None and (folder / "results" / "history.npz").exists():
-        validation = fr.results.load(folder)["history"].provenance.get("data", {})
-        part = validation.get("part", {})
-        if part.get("of") == len(data) and Path(validation["name"]).name == Path(data.name).name:
-            print(f"The model was trained on {data.name}, so only its held-out images are used.")
-            return data.split(part["held_out"], part["seed"])[1]
-    return data
+def _check_above_chance(subject: Subject, allow_chance: bool) -> list[str]:
+    """Comes first, so that a mistake in the set-up costs seconds and claims no directory.
 
-
-def _check_above_chance(subject: Subject) -> None:
-    """Comes first, so that a mistake in the set-up costs seconds and claims no directory."""
-    import numpy as np
-
+    Where chance is allowed, it returns the finding as a note.
+    """
     from tf_freqrobust.evaluation import sanity
-    from tf_freqrobust.runner import Runner
 
-    runner = Runner(subject.model, batch_size=subject.batch_size)
-    images, correct = subject.data.subset(_CHANCE_CHECK_IMAGES, subject.seed), []
-    for batch, labels in runner.batches(images, "Checking the model"):
-        sanity.check_class_names(images, runner.classes)
-        correct.append(runner.judge(batch).chose(labels))
+    answers, runner = subject.clean_answers()
+    if allow_chance:
+        finding = sanity.find_chance(answers, runner.classes)
+        return [f"The model does no better than guessing. {finding}"] if finding else []
     try:
-        sanity.check_above_chance(np.concatenate(correct), runner)
+        sanity.check_above_chance(answers, runner)
     except ValueError as error:
         raise ValueError(
             f"{error}\nImages are read into [0, 1]. --value_range, --mean and --std, or "
             "--preprocess, then turn them into what the model expects. --class_names orders labels."
         ) from None
+    return []
 
 
 def _plan(call: options.Call, names: list[str], subject: Subject) -> tuple[list[Step], list[str]]:
@@ -239,17 +226,21 @@ def _take(
     subject: Subject,
     output: workspace.Workspace,
     record: dict[str, Any],
+    notes: list[str],
     is_asked_for: bool,
 ) -> None:
+    from tf_freqrobust.data.decoding import UnreadableImage
+
     start = time.perf_counter()
     print(f"Measuring {step.name}.", flush=True)
     try:
         results = step.run(subject)
     except (ValueError, ImportError) as error:
-        if is_asked_for or not MEASURES[step.name].optional:
+        if is_asked_for or not MEASURES[step.name].optional or isinstance(error, UnreadableImage):
             raise
         print(f"  Left out: {error}", flush=True)
         return
+    results = [result.replace(notes=[*notes, *result.notes]) for result in results]
     output.finish(step.name, results, **record)
     print(f"  Saved after {time.perf_counter() - start:.0f} s.", flush=True)
     for result in results:

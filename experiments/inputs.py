@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -73,10 +76,43 @@ def model_file(call: Call) -> tuple[keras.Model, Expected]:
 
 def model_record(call: Call) -> dict[str, Any]:
     """Names the model file and its contents, and what was done to its inputs."""
-    with Path(call.flags.model).expanduser().open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    preprocessing = call.changed(PREPROCESSING_FLAGS)
-    return {"name": call.flags.model, "sha256": digest, **call.pick(*preprocessing)}
+    record = {"name": call.flags.model, "sha256": _file_hash(call.flags.model)}
+    if names := call.flags.import_module:
+        files = [getattr(fr.models.saving.import_module(name), "__file__", None) for name in names]
+        record["modules"] = [_file_hash(file)[:12] for file in files if file]
+    return record | call.pick(*call.changed(PREPROCESSING_FLAGS))
+
+
+def _file_hash(name: str) -> str:
+    with Path(name).expanduser().open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def contents(model: Mapping[str, Any], sources: Mapping[str, Source | None]) -> dict[str, Any]:
+    """Hashes of what a run reads, which a resumed run must share. `sources` are by flag."""
+    hashes = {"the model file's hash": model.get("sha256", "")[:12]}
+    hashes["--import_module's hash"] = model.get("modules")
+    for flag, source in sources.items():
+        if source is not None:
+            digests = source.provenance["digest"], source.fingerprint()["digest"]
+            hashes[f"--{flag}'s hash"] = "-".join(digests)
+    return hashes
+
+
+def corrupted_data(call: Call, expected: Expected) -> tuple[Any, str]:
+    """The set of --corrupted_data and its hash. A missing case is noticed now."""
+    from tf_freqrobust.data import digests
+
+    published = fr.corruptions.load(call.flags.corrupted_data, **reading(call, expected))
+    cases = list(itertools.product(fr.corruptions.NAMES, fr.corruptions.SEVERITIES))
+    try:
+        published.require(cases)
+    except ValueError as error:  # Only the library can measure some of the cases.
+        raise ValueError(re.sub(", or choose what to measure.*", ".", str(error))) from error
+    # A TFDS set changes only with its version, and opening a case reads all of it.
+    opened = (published.open(*case) for case in cases if published.format != "tfds")
+    found = [source.origin.get("digest") or digests.of_source(source) for source in opened]
+    return published, hashlib.sha256(str(found).encode()).hexdigest()[:12]
 
 
 def data(call: Call, source: str, split: str, expected: Expected, **options: Any) -> Source:
@@ -97,9 +133,10 @@ def data(call: Call, source: str, split: str, expected: Expected, **options: Any
 
 def reading(call: Call, expected: Expected) -> dict[str, Any]:
     """The arguments that `fr.data.load` and `fr.corruptions.load` share."""
+    channels = expected.channels if expected.channels in (1, 3) else None  # Others stay as stored.
     return {
         "image_size": call.flags.image_size or expected.size,
-        "channels": call.flags.channels or expected.channels,
+        "channels": call.flags.channels or channels,
         "class_names": call.flags.class_names or expected.class_names,
         "classes": expected.classes,
         **call.pick("skip_broken", "data_dir", "download"),
@@ -115,4 +152,6 @@ def like(source: Source) -> Expected:
 
 def describe(source: Source) -> str:
     shape = "x".join(map(str, source.image_shape))
-    return f"Data: {source.name}, {len(source):,} images of {shape}. Resizing: {source.resizing}."
+    split = source.provenance["split"]
+    name = f"{source.name} ({split} split)" if split else source.name
+    return f"Data: {name}, {len(source):,} images of {shape}. Resizing: {source.resizing}."

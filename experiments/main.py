@@ -81,6 +81,7 @@ def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> opti
     """Fills in the flags from the command line, its flag files and its recipe."""
     expanded = values.read_flags_from_files(arguments)
     positional = values(["freqrobust", *expanded])[1:]
+    typed = frozenset(flag for flag in values if values[flag].present)
     if "recipe" in values and values.recipe:
         # The recipe goes first, so that the user's flags override it wherever they stand.
         recipe = f"--flagfile={train.RECIPES[values.recipe]}"
@@ -89,7 +90,8 @@ def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> opti
         raise flags.Error(f"Expected only flags such as --name=value, but got {positional[0]!r}.")
     if missing := [flag for flag in COMMANDS[name].REQUIRED if not values[flag].value]:
         raise flags.Error(f"Missing {' and '.join(f'--{flag}' for flag in missing)}.")
-    return options.Call(name, values, positional, shlex.join(["freqrobust", name, *expanded]))
+    line = shlex.join(["freqrobust", name, *expanded])
+    return options.Call(name, values, positional, line, typed)
 
 
 def _import_keras(quietly: bool) -> None:

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
     from tf_freqrobust.attacks import Attack
     from tf_freqrobust.data import Source
+    from tf_freqrobust.evaluation.sanity import Answers
     from tf_freqrobust.frequency import Band
     from tf_freqrobust.results import Result
+    from tf_freqrobust.runner import Runner
     from tf_freqrobust.threat import Threat
 
 _ROUND_COUNTS = (5, 10, 15, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 5000, 10000)
 _ENOUGH_FOR_FULL_FORM = 100
 _MOST_OVERRUN = 2
+_CHANCE_CHECK_IMAGES = 300
 _COARSE_STEPS, _FINE_SIDE = 8, 64
 MOST_PICTURED = 100
 """Measures up to this size draw each image, so one size for all measures passes them by."""
@@ -45,6 +48,24 @@ class Subject:
     ood_data: Source | None = None
     corrupted_data: Any = None
 
+    def clean_answers(self) -> tuple[Answers, Runner]:
+        """The model's answers on a few images. Classes take turns, so that rare ones show."""
+        import numpy as np
+
+        from tf_freqrobust.evaluation import sanity
+        from tf_freqrobust.runner import Runner
+
+        labels = self.data.labels
+        tickets = np.random.default_rng(self.seed).random(len(labels))
+        by_class = np.lexsort((tickets, labels))
+        turn = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+        chosen = by_class[np.argsort(turn + tickets[by_class])[:_CHANCE_CHECK_IMAGES]]
+        runner, answers = Runner(self.model, batch_size=self.batch_size), sanity.Answers()
+        for batch in runner.batches(self.data.take(chosen), "Checking the model"):
+            sanity.check_class_names(self.data, runner.classes)
+            answers.ask(runner, *batch)
+        return answers, runner
+
     def measure(self, analysis: Callable[..., Any], count: int, *args: Any, **options: Any) -> Any:
         """Runs an analysis of the library on `count` random images."""
         images = self.data.subset(count, self.seed)
@@ -62,7 +83,7 @@ class Measure:
         least: With fewer images it says too little.
         most: The largest default sample.
         light: The work of a coarser form, for models that leave the full one too few images.
-        optional: Whether a default run goes on if it does not apply to the model.
+        optional: Whether a default run goes on if it does not apply to the model or the data.
     """
 
     run: Callable[[Subject, int, bool], Sequence[Result]]
@@ -204,11 +225,11 @@ MEASURES: Mapping[str, Measure] = {
     "fourier_heatmap": Measure(
         _fourier_heatmap, Work(0, 600, 600), 35, 10, light=Work(0, 145, 145)
     ),
-    "corruptions": Measure(_corruptions, Work(0, 76, 750), 60, least=10),
+    "corruptions": Measure(_corruptions, Work(0, 76, 750), 60, least=10, optional=True),
     "ood": Measure(_ood, Work(0, 2, 20), 60, least=100, most=10000),
-    "amplitude_phase": Measure(_amplitude_phase, Work(0, 3, 30), 15),
+    "amplitude_phase": Measure(_amplitude_phase, Work(0, 3, 30), 15, optional=True),
     "epsilon_curve": Measure(_epsilon_curve, Work(300, 150, 1000), 60, least=30),
-    "galleries": Measure(_galleries, Work(10, 12, 60), 10, least=5, most=5),
+    "galleries": Measure(_galleries, Work(10, 12, 60), 10, least=5, most=5, optional=True),
     "grad_cam": Measure(_grad_cam, Work(5, 10, 50), 10, least=5, most=5, optional=True),
     "embedding": Measure(_embedding, Work(10, 1, 60), 15, most=100, optional=True),
 }

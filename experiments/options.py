@@ -26,12 +26,16 @@ _INCIDENTAL = {
 
 @dataclasses.dataclass(frozen=True)
 class Call:
-    """One use of a command. `line` repeats it in a shell, with flag files written out."""
+    """One use of a command. `line` repeats it in a shell, with flag files written out.
+
+    `typed` names the flags that the user gave, as opposed to a recipe or a default.
+    """
 
     name: str
     flags: flags.FlagValues
     arguments: list[str]
     line: str
+    typed: frozenset[str] = frozenset()
 
     def pick(self, *names: str) -> dict[str, Any]:
         """These flags as keyword arguments."""

@@ -9,15 +9,14 @@ report.html. After a kill, the same command resumes.
 from __future__ import annotations
 
 import dataclasses
-import functools
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tf_freqrobust as fr
 
-from . import cost, inputs, measures, options, workspace
+from . import cost, exposure, inputs, measures, options, workspace
 
 if TYPE_CHECKING:
     from tf_freqrobust.data import Source
@@ -46,6 +45,10 @@ _METHODS_OF_FLAG = {
 }
 _FILE_FLAGS = (*inputs.PREPROCESSING_FLAGS, "import_module")
 _SMALL_SIDE = 64
+_LEARNED_NOTHING = (
+    "The model learned nothing, even of its training images, so these figures are not robustness. "
+    "{} Try more --epochs, a smaller --batch_size or --epsilon, or another --learning_rate."
+)
 
 
 def define(add: options.Definer) -> None:
@@ -119,19 +122,37 @@ def run(call: options.Call) -> None:
     validation = _held_out(call, "validation_data", data, expected)
     test = _held_out(call, "test_data", data, expected) or _test_split(call, data, expected)
     name = flags.model or _default_model(data)
+    if (optimizer := _optimizer(call, name)) != "sgd":
+        _idle(call, ["momentum", "nesterov"], f"has no effect on {optimizer}. Add --optimizer=sgd")
+    training = data
+    if validation is None:
+        training, validation = data.split(flags.validation_size, flags.seed)
+    _fit_batch_size(call, len(training), strategy.num_replicas_in_sync)
     recipe, augment = recipe_of(call, name), augmentation(call, data)
     model = inputs.model_record(call) if _is_file(name) else {"name": name}
+    sources = {"data": data, "validation_data": validation, "test_data": test}
     output = workspace.Workspace(
-        call, call.settings(), writes=fr.distribute.is_chief(strategy), also_written=WRITTEN
+        call,
+        call.settings() | inputs.contents(model, sources),
+        writes=fr.distribute.is_chief(strategy),
+        also_written=WRITTEN,
     )
+    earlier = fr.models.training_data(name) if _is_file(name) else []
+    trainings = [*earlier, exposure.record(data, validation)]
+
+    def build() -> Any:
+        built = build_model(call, name, data)
+        fr.models.set_training_data(built, trainings)
+        return built
+
     labels = _augmentation_labels(call)
     if output.writes:
         goal = "" if flags.method == "standard" else f" against {recipe.threat}"
         print(inputs.describe(data))
         print(f"Training {name}: {' with '.join([flags.method, *labels])}{goal}.", flush=True)
     outcome = fr.training.train(
-        functools.partial(build_model, call, name, data),
-        data,
+        build,
+        training,
         recipe,
         output.path,
         augment=augment,
@@ -141,15 +162,17 @@ def run(call: options.Call) -> None:
         tensorboard=flags.tensorboard,
     )
     record: dict[str, Any] = {"model": model, "augmentation": ", ".join(labels) or None}
-    output.save([outcome.history], **record)
-    if "adversarial" not in output.finished:
-        with strategy.scope():
-            results = _measure(call, outcome, recipe, test, output.path)
-        output.finish("adversarial", results, **record)
+    with strategy.scope(), output.publishing():
+        subject = _best_model(call, outcome, recipe, training, output.path)
+        notes, history = _notes_on_learning(subject), outcome.history
+        output.save([history.replace(notes=[*notes, *history.notes])], **record)
+        if "adversarial" not in output.finished:
+            result = _measure(call, outcome, subject, test or validation)
+            output.finish("adversarial", [result.replace(notes=[*notes, *result.notes])], **record)
     if output.writes:
-        output.publish()
+        command = _next_command(call, outcome, test or validation, output.path)
         print(f"Best model (epoch {outcome.best_epoch}): {outcome.model_path}")
-        print(f"To see where it is fragile:\n  {_next_command(call, outcome, output.path)}")
+        print(f"To see where it is fragile:\n  {command}")
 
 
 def _is_file(model: str | None) -> bool:
@@ -159,22 +182,42 @@ def _is_file(model: str | None) -> bool:
 def check_combination(call: options.Call) -> None:
     """A flag that would have no effect is a mistake, which is cheaper to hear of now."""
     flags = call.flags
-    for name in call.changed(_METHODS_OF_FLAG):
-        if flags.method not in _METHODS_OF_FLAG[name]:
-            methods = ", ".join(_METHODS_OF_FLAG[name])
-            raise ValueError(
-                f"--{name} has no effect on --method={flags.method}. It is for {methods}."
-            )
-    foreign = ("width", "weights", "precision") if _is_file(flags.model) else _FILE_FLAGS
-    if given := call.changed(foreign):
-        kind = "a model given by name" if _is_file(flags.model) else "--model=FILE.keras"
-        raise ValueError(f"--{given[0]} is only for {kind}.")
+    for name, methods in _METHODS_OF_FLAG.items():
+        if flags.method not in methods:
+            reason = f"has no effect on --method={flags.method}. It is for {', '.join(methods)}"
+            _idle(call, [name], reason)
+    if flags.schedule != "piecewise":
+        reason = f"has no effect on --schedule={flags.schedule}. It is for piecewise"
+        _idle(call, ["milestones", "decay_factor"], reason)
+    if _is_file(flags.model):
+        _idle(call, ["width", "weights", "precision"], "is only for a model given by name")
+    else:
+        _idle(call, _FILE_FLAGS, "is only for --model=FILE.keras")
     if flags.weights and flags.model not in ("resnet18", "resnet50"):
         raise ValueError("--weights needs --model=resnet18 or --model=resnet50.")
     if (flags.drop_band is None) != (flags.drop_rate is None):
         raise ValueError("Frequency drop needs both --drop_band and --drop_rate.")
     if flags.validation_data and flags.validation_size:
         raise ValueError("Give --validation_data or --validation_size, not both.")
+
+
+def _idle(call: options.Call, names: Iterable[str], reason: str) -> None:
+    """Refuses those of the flags that the user gave. What only a recipe gave is dropped."""
+    for name in names:
+        if name in call.typed:
+            raise ValueError(f"--{name} {reason}.")
+        call.flags[name].unparse()
+
+
+def _fit_batch_size(call: options.Call, images: int, replicas: int) -> None:
+    if "batch_size" not in call.typed and replicas <= images < call.flags.batch_size:
+        call.flags["batch_size"].value = images - images % replicas
+        print(f"With only {images} training images, a batch holds {call.flags.batch_size}.")
+
+
+def _optimizer(call: options.Call, model: str) -> str:
+    # At SGD's usual rate, a network without batch norm often learns nothing under attack.
+    return call.flags.optimizer or ("sgd" if model in MODELS[1:] else "adam")
 
 
 def _held_out(
@@ -223,8 +266,7 @@ def recipe_of(call: options.Call, model: str) -> Recipe:
     settings: dict[str, Any] = call.pick(*(name for name in names if name in flags)) | {
         "threat": inputs.threat(call),
         "crop": None if flags.crop == "none" or _apr_crops(call) else flags.crop,
-        # At SGD's usual rate, a network without batch norm often learns nothing under attack.
-        "optimizer": flags.optimizer or ("sgd" if model in MODELS[1:] else "adam"),
+        "optimizer": _optimizer(call, model),
     }
     return fr.training.Recipe(**settings)
 
@@ -264,32 +306,44 @@ def _augmentation_labels(call: options.Call) -> list[str]:
     return labels
 
 
-def _measure(
-    call: options.Call, outcome: Outcome, recipe: Recipe, test: Source | None, folder: Path
-) -> list[Any]:
+def _best_model(
+    call: options.Call, outcome: Outcome, recipe: Recipe, training: Source, folder: Path
+) -> measures.Subject:
     """The best model under Triage, with no band: a restricted attack overstates robustness."""
-    data = outcome.validation if test is None else test
-    subject = measures.Subject(
+    return measures.Subject(
         model=fr.models.load(outcome.model_path, call.flags.import_module),
-        data=data,
+        data=training,
         threat=recipe.threat.unrestricted(),
         attack=fr.attacks.Triage(),
         seed=recipe.seed,
         checkpoint=folder / workspace.PROGRESS_FILE,
     )
+
+
+def _notes_on_learning(subject: measures.Subject) -> list[str]:
+    from tf_freqrobust.evaluation import sanity
+
+    answers, runner = subject.clean_answers()
+    finding = sanity.find_chance(answers, runner.classes)
+    return [_LEARNED_NOTHING.format(finding)] if finding else []
+
+
+def _measure(call: options.Call, outcome: Outcome, subject: measures.Subject, data: Source) -> Any:
     model_cost = cost.estimate(subject.model, data.take([0]).arrays()[0])
     step = measures.plan("adversarial", model_cost, len(data), call.flags.samples)
     count = min(step.count, len(data))
     print(f"Measuring the model of epoch {outcome.best_epoch} on {count:,} images.", flush=True)
-    (result,) = step.run(subject)
+    (result,) = step.run(dataclasses.replace(subject, data=data))
     if data.fingerprint() == outcome.validation.fingerprint():
-        note = "These images also chose the best epoch, so the figures may be a little too high."
-        result = result.replace(notes=[*result.notes, note])
-    return [result]
+        return result.replace(notes=[*result.notes, exposure.CHOSE_EPOCH])
+    return result
 
 
-def _next_command(call: options.Call, outcome: Outcome, folder: Path) -> str:
-    flags = {"model": outcome.model_path, "data": call.flags.test_data or call.flags.data}
+def _next_command(call: options.Call, outcome: Outcome, measured: Source, folder: Path) -> str:
+    """Evaluates on the images of the final measurement."""
+    flags = {"model": outcome.model_path, "data": measured.name}
+    if measured.provenance["split"] == "train":  # Of which `evaluate` takes the held-out part.
+        flags["split"] = "train"
     flags |= call.pick(*call.changed(["norm", "epsilon", "resize", "interpolation", "data_dir"]))
     if call.flags.import_module:
         flags["import_module"] = ",".join(call.flags.import_module)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -70,8 +71,19 @@ class Workspace:
             record = {**result.provenance, **provenance, "command": self._call.line}
             result.replace(provenance=record).save(self.path / folder)
 
+    @contextlib.contextmanager
+    def publishing(self) -> Iterator[None]:
+        """Publishes what the block saved. If it fails, what was finished is published first."""
+        try:
+            yield
+        except Exception:
+            with contextlib.suppress(Exception):  # The first failure is the one to tell of.
+                self.publish()
+            raise
+        self.publish()
+
     def publish(self, runs: Runs | None = None, title: str | None = None) -> None:
-        """Prints the summary and writes the report: of `runs`, or of what was saved here."""
+        """Prints the summary and cautions, and writes the report: of `runs`, or of those here."""
         if not self.writes:
             return
         if runs is None:
@@ -79,8 +91,11 @@ class Workspace:
         else:
             _save_runs(runs, self.path)
         summary = fr.reporting.summary(runs)
-        if len(summary.rows[0]) > 1:
-            print(f"\n{summary}\n")
+        cautions = [f"Caution: {line}" for line in fr.reporting.findings.cautions(runs)]
+        has_figures = len(summary.rows[0]) > 1
+        if has_figures or cautions:
+            summary = fr.reporting.Table(summary.rows, [*summary.notes, *cautions])
+            print("", *([summary] if has_figures else cautions), "", sep="\n")
             with fr.results.write_atomically(self.path / _SUMMARY) as draft:
                 draft.write_text(summary.to_csv(), "utf-8", errors="backslashreplace", newline="")
         report = fr.reporting.write_report(

@@ -70,6 +70,13 @@ def test_published_corruptions_are_read(evaluate, colours):
     assert result.provenance["origin"] == "published"
     np.testing.assert_array_equal(result.values, [[0, 0, 0, 0, 1]] * 15)
 
+    np.save("c/fog.npy", np.concatenate([images] * 5))
+    flags = ["--measures=corruptions", "--corrupted_data=c"]
+    assert "--corrupted_data's hash was" in evaluate(*flags, status=1).err
+    Path("c/fog.npy").unlink()
+    message = evaluate(*flags, "--output_dir=new", status=1).err
+    assert "no fog.npy" in message and "severities" not in message and not Path("new").exists()
+
 
 def test_chance_stops_it_and_the_mended_command_may_use_the_same_folder(evaluate, colours):
     on_bytes = f"--model={colours / 'bytes.keras'}"
@@ -168,3 +175,48 @@ def test_by_default_a_dear_model_gets_fewer_measures_and_says_so(freqrobust, col
     (result,) = fr.results.load("out").values()
     assert result.count == measures.MEASURES["adversarial"].least
     assert "bands" in result.provenance["left_out_as_too_slow"]
+
+
+def test_one_class_for_every_image_stops_it_however_common_that_class(evaluate, colours):
+    with np.load(colours / "data.npz") as data:
+        rows = (data["labels"] == 0) | (np.arange(90) < 12)
+        np.savez("skewed.npz", images=data["images"][rows], labels=data["labels"][rows])
+    flags = [f"--model={colours / 'bytes.keras'}", "--data=skewed.npz"]
+    assert "the same class" in evaluate(*flags, status=1).err
+    assert "no better than guessing" in evaluate(*flags, "--allow_chance").out
+    assert "no better than guessing" in Path("out/summary.csv").read_text()
+
+
+def test_changed_unknown_images_and_modules_are_refused(evaluate):
+    images = np.full((40, 16, 16, 3), 90, "uint8")
+    np.savez("ood.npz", images=images)
+    Path("my_layers_of_ood.py").write_text("A = 1")
+    flags = ["--measures=ood", "--ood_data=ood.npz", "--import_module=my_layers_of_ood.py"]
+    evaluate(*flags)
+    images[1, 0, 0, 0] = 0
+    np.savez("ood.npz", images=images)
+    Path("my_layers_of_ood.py").write_text("A = 2")
+    message = evaluate(*flags, status=1).err
+    assert "--ood_data's hash was" in message and "--import_module's hash was" in message
+
+
+def test_a_measure_that_does_not_apply_is_left_out_or_refused_early(evaluate, colours, monkeypatch):
+    with np.load(colours / "data.npz") as data:
+        np.savez("reds.npz", images=data["images"][:15:3], labels=data["labels"][:15:3])
+    asked = evaluate("--data=reds.npz", "--measures=adversarial,amplitude_phase", status=1)
+    assert "only one" in asked.err and not Path("out").exists()
+    for name in measures.MEASURES.keys() - {"adversarial", "amplitude_phase"}:
+        monkeypatch.setitem(
+            measures.MEASURES, name, measures.Measure(lambda *_: [], cost.Work(0, 1, 1), 1)
+        )
+    assert "Left out" in evaluate("--data=reds.npz", "--measures=all").out
+
+
+def test_finished_measures_are_published_before_a_failure(evaluate):
+    evaluate("--measures=adversarial,grad_cam", status=1)
+    assert "Robust accuracy" in Path("out/report.html").read_text("utf-8")
+
+
+def test_a_mix_of_all_frequencies_has_no_share_in_band(evaluate):
+    assert "in the band" not in evaluate("--mix_lambda=0.3").out
+    assert fr.results.load("out")["adversarial"].in_band_energy is None

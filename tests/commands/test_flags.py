@@ -81,6 +81,12 @@ def test_flags_override_a_recipe_wherever_they_stand():
     assert recipe.threat == fr.Threat("linf", 8 / 255, gradient_band=fr.BandMix.low_high(0.3))
 
 
+def test_what_a_recipe_sets_gives_way_to_the_users_choice():
+    recipe = recipe_of("--recipe=frequency_cifar10_free", "--schedule=cosine")
+    assert (recipe.schedule, recipe.milestones) == ("cosine", ())
+    assert recipe_of("--recipe=frequency_imagenet_free", "--method=pgd").method == "pgd"
+
+
 def test_the_manual_has_every_flag_measure_and_recipe():
     words = set(re.findall(r"[\w-]+", (ROOT / "docs" / "commands.md").read_text("utf-8")))
     flags = {f"--{flag}" for name in main.COMMANDS.keys() - {"study"} for flag in main.define(name)}

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tf_freqrobust as fr
@@ -45,3 +46,22 @@ def test_runs_are_compared_without_keras_and_can_be_compared_again(launch, freqr
 def test_wrong_input_ends_in_a_message(freqrobust, arguments, message):
     store("a", [1, 0])
     assert message in freqrobust("report", "--output_dir=out", *arguments.split(), status=1).err
+
+
+def test_a_winner_is_named_only_on_the_same_data(freqrobust, tmp_path):
+    images = np.arange(2 * 64, dtype="uint8").reshape(2, 8, 8, 1)
+    np.savez("d.npz", x_train=images, y_train=[0, 1], x_test=images + 1, y_test=[0, 1])
+    sources = {
+        "test": fr.data.load("d.npz"),
+        "respelled": fr.data.load(tmp_path / "d.npz", image_size=8),
+        "train": fr.data.load("d.npz", "train"),
+        "resized": fr.data.load("d.npz", image_size=4),
+    }
+    for name, source in sources.items():
+        verdicts = {"labels": [0] * 50, "correct": [1] * 50, "robust": [name == "test"] * 50}
+        fr.results.AdversarialResult(**verdicts, provenance={"data": source.provenance}).save(name)
+    for other in ("respelled", "train", "resized"):
+        out = freqrobust("report", "test", other, f"--output_dir=with_{other}").out
+        page = Path(f"with_{other}/report.html").read_text("utf-8")
+        assert ("test has the highest" in page) == (other == "respelled")
+        assert ("test: d.npz (test split)" in out) == (other != "respelled")

@@ -1,10 +1,12 @@
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tf_freqrobust as fr
+from tf_freqrobust.experiments import exposure
 
 pytestmark = pytest.mark.once
 
@@ -38,7 +40,9 @@ def test_a_restricted_training_is_measured_without_its_restriction(train, freqro
 
     suggested = [*shlex.split(out.splitlines()[-1])[1:], "--measures=adversarial", "--attack=fgsm"]
     assert "out/evaluate" in freqrobust(*suggested, "--output_dir=out", status=1).err
-    assert "only its held-out images" in freqrobust(*suggested).out
+    shutil.copy("out/model.keras", "moved.keras")
+    out = freqrobust(*suggested, "--model=moved.keras", "--allow_chance").out
+    assert "only its held-out images" in out and exposure.CHOSE_EPOCH in out
     again = fr.results.load("out/evaluate")["adversarial"]
     np.testing.assert_array_equal(again.labels, results["adversarial"].labels)
 
@@ -96,9 +100,49 @@ def test_a_users_model_is_not_overwritten(train):
         ("--weights=imagenet", "resnet18"),
         ("--value_range=0,255", "FILE.keras"),
         ("--milestones=3", "piecewise"),
+        ("--decay_factor=0.5", "piecewise"),
+        ("--momentum=0.9", "no effect on adam"),
+        ("--optimizer=adam --nesterov", "no effect on adam"),
+        ("--recipe=frequency_cifar10_free --method=pgd --replays=4", "It is for free"),
         ("--test_data=sample", "classes"),
         ("--strategy=mirrored --cpu_devices=0", "cpu_devices"),
     ],
 )
 def test_wrong_input_ends_in_a_message(train, flags, message):
     assert message in train(*flags.split(), status=2 if "cpu_devices" in flags else 1).err
+
+
+def test_a_small_training_that_learns_nothing_says_so_and_guards_its_images(freqrobust, rng):
+    labels = (np.arange(50) % 5 == 0).astype(int)
+    for name in ("seen.npz", "val.npz"):
+        np.savez(name, images=rng.integers(100, 110, (50, 8, 8, 4), "uint8"), labels=labels)
+    flags = ["--data=seen.npz", "--validation_data=val.npz", "--method=standard", "--epochs=3"]
+    out = freqrobust("train", *flags, "--validation_steps=2", "--output_dir=out").out
+    assert "a batch holds 50" in out and "learned nothing" in out
+    assert "learned nothing" in Path("out/summary.csv").read_text()
+    suggested = shlex.split(out.splitlines()[-1])[1:]
+    assert "--data=val.npz" in suggested
+
+    flags = ["--data=seen.npz", "--measures=adversarial,occlusion", "--attack=fgsm"]
+    assert exposure.TRAINED_ON in freqrobust(*suggested, *flags, "--allow_chance").out
+    assert all(exposure.TRAINED_ON in r.notes for r in fr.results.load("out/evaluate").values())
+
+
+def test_training_data_is_known_by_its_contents_and_then_by_its_path(tmp_path, rng):
+    def stored(name, images):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.savez(tmp_path / name, images=images, labels=np.arange(len(images)) % 2)
+        return fr.data.load(tmp_path / name, image_size=4 + len(name))
+
+    images = rng.integers(0, 256, (41, 8, 8, 1), dtype="uint8")
+    data = stored("a.npz", images[:40])
+    validation = data.split()[1]
+    trainings = [exposure.record(data, validation)]
+    part, notes = exposure.unseen_part(stored("copy.npz", images[:40]), trainings)
+    assert (part.rows.tolist(), notes) == (validation.rows.tolist(), [exposure.CHOSE_EPOCH])
+    for name, other, expected in [
+        ("other/a.npz", images[1:], []),
+        ("a.npz", images, [exposure.CHANGED]),
+    ]:
+        part, notes = exposure.unseen_part(stored(name, other), trainings)
+        assert (len(part), notes) == (len(other), expected)

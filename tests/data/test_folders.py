@@ -123,6 +123,25 @@ def test_a_class_may_be_called_train(tmp_path):
     assert source.provenance["split"] is None
 
 
+def test_a_lone_train_of_subfolders_beside_other_images_needs_a_class_list(tmp_path, monkeypatch):
+    root = make(tmp_path / "vehicles", "bus/day/a.png", "train/day/a.png", "train/night/a.png")
+    with pytest.raises(ValueError, match="could be a split, or a class"):
+        data.load(root, "train")
+    assert data.load(root / "train").class_names == ("day", "night")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "names.txt").write_text("bus\ntrain\n")
+    source = data.load(root, "train", class_names="~/names.txt")
+    assert named(source) == [(0, "bus"), (1, "train"), (2, "train")]
+
+
+def test_the_digest_follows_the_files_and_not_their_place_or_size(tmp_path):
+    root = make(tmp_path / "a", "ant/a.png", "bee/a.png")
+    digest, copy = data.load(root).provenance["digest"], shutil.copytree(root, tmp_path / "b")
+    assert data.load(copy, image_size=4, channels=1).provenance["digest"] == digest
+    put(copy / "bee/a.png", 2)
+    assert data.load(copy).provenance["digest"] != digest
+
+
 def test_tiny_imagenet(tmp_path):
     make(tmp_path, "train/n02/images/a.JPEG", "train/n01/images/a.JPEG", "test/images/t.JPEG")
     put(tmp_path / "val/images/val_0.JPEG", 7)

@@ -146,7 +146,7 @@ def _sweep(
         title=f"Accuracy under attack, by {axis.name}",
         quantity="accuracy",
         axes=[axis],
-        baseline=measurement.baseline(tallies[0].correct),
+        baseline=measurement.baseline(tallies[0].answers),
         summary={"least share of the attack's energy in its band": known.min()}
         if known.size
         else {},

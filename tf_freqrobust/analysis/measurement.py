@@ -75,13 +75,13 @@ class Measurement:
             weights[:, 1] -= weights[:, 0]
         return weights
 
-    def baseline(self, correct: np.ndarray) -> float:
+    def baseline(self, answers: sanity.Answers) -> float:
         """The clean accuracy. At chance it suggests a mistake in the set-up, which is noted."""
         try:
-            sanity.check_above_chance(correct, self.runner)
+            sanity.check_above_chance(answers, self.runner)
         except ValueError as error:
             self.notes.append(str(error).partition(" To measure it")[0])
-        return float(correct.mean())
+        return float(np.mean(answers.correct))
 
     def record(self, **settings: Any) -> dict[str, Any]:
         """The result's count, notes and provenance."""

@@ -10,6 +10,7 @@ from tf_freqrobust.analysis.measurement import Measurement, draw
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.sanity import Answers
 from tf_freqrobust.frequency import recombine
 from tf_freqrobust.results import Axis, Result
 
@@ -42,13 +43,13 @@ def amplitude_phase_swap(
             f" {len(partners)} images drawn from it are all of class {partner_labels[0]}."
         )
     runner, rng = measurement.runner, np.random.default_rng([seed, 1])
-    correct, right = [], np.zeros(2, int)
+    answers, right = Answers(), np.zeros(2, int)
     for _, images, labels in measurement.pools("Swapping amplitude and phase"):
         tickets = rng.random((len(labels), len(partners))) + (labels[:, None] != partner_labels)
         pairs = measurement.to_unit(images), measurement.to_unit(partners[tickets.argmax(axis=1)])
         for side, mixed in enumerate(runner.map(_swapped, pairs)):
             right[side] += runner.judge(measurement.from_unit(mixed)).chose(labels).sum()
-        correct.append(runner.judge(images).chose(labels))
+        answers.ask(runner, images, labels)
     return Result.from_counts(
         right,
         measurement.count,
@@ -56,7 +57,7 @@ def amplitude_phase_swap(
         title="Accuracy with amplitude or phase swapped",
         quantity="accuracy",
         axes=[Axis("image", ["own phase, other amplitude", "own amplitude, other phase"])],
-        baseline=measurement.baseline(np.concatenate(correct)),
+        baseline=measurement.baseline(answers),
         **measurement.record(),
     )
 

@@ -12,6 +12,7 @@ from tf_freqrobust.attacks.attack import check_positive
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.sanity import Answers
 from tf_freqrobust.frequency import Band, projectors
 from tf_freqrobust.frequency.dct import ZIGZAG
 from tf_freqrobust.results import Axis, Result
@@ -112,14 +113,14 @@ def fourier_heatmap(
     if epsilon is not None:
         check_positive("epsilon", epsilon)
     measurement = Measurement(model, data, value_range, seed, **runner_options)
-    correct, wrong = [], np.zeros((), int)
+    answers, wrong = Answers(), np.zeros((), int)
     for first, images, labels in measurement.pools("Fourier heat map"):
         shape = images.shape[1:3]
         epsilon = epsilon or (_SMALL_EPSILON if max(shape) <= _SMALL_SIDE else _LARGE_EPSILON)
         down, across = (_frequencies(size, max_frequency, step) for size in shape)
         waves, wave_of_cell = _distinct_waves(down, across, shape)
         wrong = wrong + _errors(measurement, first, images, labels, waves, epsilon)[wave_of_cell]
-        correct.append(measurement.runner.judge(images).chose(labels))
+        answers.ask(measurement.runner, images, labels)
     return Result.from_counts(
         wrong,
         measurement.count,
@@ -127,7 +128,7 @@ def fourier_heatmap(
         title="Error with one wave added (Fourier heat map)",
         quantity="error",
         axes=[Axis("cycles down", down.tolist()), Axis("cycles across", across.tolist())],
-        baseline=1 - measurement.baseline(np.concatenate(correct)),
+        baseline=1 - measurement.baseline(answers),
         setting=f"waves of L2 norm {epsilon:g} in each channel",
         **measurement.record(epsilon=epsilon, max_frequency=max_frequency, step=step),
     )

@@ -37,7 +37,8 @@ def as_class_list(names: Sequence[str] | str | os.PathLike[str]) -> ClassList:
     """Returns distinct names in label order, from a sequence or from a file with one a line."""
     where = "`class_names`"
     if isinstance(names, str | os.PathLike):
-        where, names = str(names), [line for line in read_lines(Path(names)) if line.strip()]
+        lines = read_lines(Path(names).expanduser())
+        where, names = str(names), [line for line in lines if line.strip()]
     listed = tuple(canonical(str(name)) for name in names)
     if not listed:
         raise ValueError(f"{where} must name at least one class. It is empty.")

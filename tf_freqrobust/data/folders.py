@@ -33,6 +33,8 @@ def read(root: Path, request: Request) -> Source:
     """Lists the files of the requested split. None is decoded until it is needed."""
     try:
         splits = _split_folders(root)
+        if len(splits) == 1 and _is_class(next(iter(splits.values())), request):
+            splits = {}
         split = _choose_split(splits, request) if splits else None
         folder = root if split is None else splits[split]
         labels, names = None, None
@@ -90,6 +92,25 @@ def _split_folders(root: Path) -> dict[str, Path]:
     if len(splits) == 1 < len(subfolders) and _entries(*splits.values())[1]:
         return {}
     return splits
+
+
+def _is_class(folder: Path, request: Request) -> bool:
+    """Whether a lone train/ of subfolders is a class. Beside other images, only a list can tell."""
+    root = folder.parent
+    siblings = (other for other in _class_folders(root) if other != folder)
+    sibling = next((other for other in siblings if _images_under(other)), None)
+    if sibling is None:
+        return False
+    listed = request.class_names
+    if not listed and (root / CLASS_LIST_FILE).is_file():
+        listed = class_lists.as_class_list(root / CLASS_LIST_FILE)
+    if not listed:
+        raise ValueError(
+            f"{folder} could be a split, or a class like {sibling.name} beside it. If it is a "
+            f"split, name that folder as the data. If it is a class, list all the classes in "
+            f"{root / CLASS_LIST_FILE}, one a line."
+        )
+    return folder.name in listed
 
 
 def _choose_split(splits: dict[str, Path], request: Request) -> str:

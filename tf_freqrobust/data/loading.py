@@ -1,11 +1,12 @@
 """`load`: from the name of some data to a `Source`."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tf_freqrobust.data import checks, class_lists, folders, npz, tfds
+from tf_freqrobust.data import checks, class_lists, digests, folders, npz, tfds
 from tf_freqrobust.data.request import Request
 from tf_freqrobust.data.resizing import Resizing, parse_size
 from tf_freqrobust.data.source import Source
@@ -67,9 +68,19 @@ def load(
             f"`class_names` must name all {classes} classes of the model. "
             f"Got {len(request.class_names)}: {class_lists.preview(request.class_names)}."
         )
-    path = Path(name).expanduser()
+    loaded = _read(source, request, data_dir, download)
+    return dataclasses.replace(loaded, origin=loaded.origin | digests.of_source(loaded))
+
+
+def _read(
+    source: str | os.PathLike[str],
+    request: Request,
+    data_dir: str | os.PathLike[str] | None,
+    download: bool,
+) -> Source:
+    name, path = request.name, Path(request.name).expanduser()
     if source == "sample":
-        checks.check_choice("split", split, ("train", "test"))
+        checks.check_choice("split", request.split, ("train", "test"))
         return npz.read(npz.SAMPLE_FILE, request)
     if name and path.is_dir():
         return folders.read(path, request)

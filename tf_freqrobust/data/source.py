@@ -13,6 +13,7 @@ from tf_freqrobust.data import checks
 from tf_freqrobust.data.resizing import Box, Resizing
 
 UNLABELLED = -1
+MOST_HELD_OUT = 1000
 THREADS = min(16, os.cpu_count() or 1)
 
 Item = TypeVar("Item")
@@ -176,11 +177,14 @@ class Source:
         record = {"of": whole, "seed": int(seed)}
         return self.take(np.random.default_rng(seed).permutation(len(self))[:count], subset=record)
 
-    def split(self, validation: float = 0.1, seed: int = 0) -> tuple["Source", "Source"]:
+    def split(self, validation: float | None = None, seed: int = 0) -> tuple["Source", "Source"]:
         """Returns (training, validation): a count or a share of the images, held out at random.
 
-        Each class is held out in proportion, and the validation part is in random order.
+        By default that is a tenth, and at most 1,000. Each class is held out in proportion, and the
+        validation part is in random order.
         """
+        if validation is None:
+            validation = min(MOST_HELD_OUT, max(1, len(self) // 10))
         count = max(1, round(validation * len(self))) if 0 < validation < 1 else validation
         if not 0 < count < len(self) or count != int(count):
             raise ValueError(

@@ -85,7 +85,7 @@ def evaluate(
         search.attack(attack)
         tally.add(search)
     if not allow_chance:
-        sanity.check_above_chance(tally.correct, runner)
+        sanity.check_above_chance(tally.answers, runner)
     return AdversarialResult(
         labels=tally.labels,
         correct=tally.correct,
@@ -120,17 +120,17 @@ def epsilon_curve(
     threats = [threat.replace(epsilon=epsilon) for epsilon in sorted(set(epsilons))]
     if not threats:
         raise ValueError("`epsilons` is empty. Pass at least one.")
-    ledger, done, correct, robust = Ledger(), 0, [], np.zeros(len(threats), int)
+    ledger, done, answers, robust = Ledger(), 0, sanity.Answers(), np.zeros(len(threats), int)
     for pool in runner.batches(data, "Attacking", pooled=True):
         sanity.check_class_names(data, runner.classes)
         search = Search(runner, threat, *pool, first_index=done, seed=seed, ledger=ledger)
         for position, search.threat in enumerate(threats):
             search.attack(attack)
             robust[position] += len(search.survivors)
-        correct.append(search.correct)
+        answers.add(search.labels, search.correct, search.clean_logits)
         done += len(search.correct)
     if not allow_chance:
-        sanity.check_above_chance(np.concatenate(correct), runner)
+        sanity.check_above_chance(answers, runner)
     return Result.from_counts(
         robust,
         done,
@@ -138,7 +138,7 @@ def epsilon_curve(
         title=f"{'Accuracy' if threat.restriction else 'Robust accuracy'} by epsilon",
         quantity="accuracy",
         axes=[Axis("epsilon", [threat.epsilon for threat in threats])],
-        baseline=np.concatenate(correct).mean(),
+        baseline=float(np.mean(answers.correct)),
         setting=f"{threat.geometry().norm}; {attack}",
         restriction=threat.restriction,
         notes=[*runner.notes, *ledger.notes],

@@ -29,9 +29,12 @@ class _Tally:
     images: int = 0
     wrong: int = 0
     nan: int = 0
+    answers: sanity.Answers | None = None
 
     def add(self, runner: Runner, images: np.ndarray, labels: np.ndarray) -> None:
         verdicts = runner.judge(images)
+        if self.answers is not None:
+            self.answers.add(labels, verdicts.chose(labels), verdicts.logits)
         self.images += len(labels)
         self.wrong += int((~verdicts.chose(labels)).sum())
         self.nan += int((verdicts.draws < 0).any(axis=1).sum())
@@ -109,9 +112,10 @@ def _measure_clean(runner: Runner, data: Any, allow_chance: bool) -> _Tally:
     """Comes first, so that a mistake in the set-up stops the run before its 75 other passes."""
     if data is None:
         return _Tally()
-    clean = _tally(runner, data, "Clean")
+    answers = sanity.Answers()
+    clean = _tally(runner, data, "Clean", answers)
     if not allow_chance:
-        sanity.check_above_chance(np.arange(clean.images) >= clean.wrong, runner)
+        sanity.check_above_chance(answers, runner)
     return clean
 
 
@@ -178,8 +182,10 @@ def _measure_published(runner: Runner, data: PublishedSet, cases: list[Case]) ->
     )
 
 
-def _tally(runner: Runner, data: Any, description: str) -> _Tally:
-    tally = _Tally()
+def _tally(
+    runner: Runner, data: Any, description: str, answers: sanity.Answers | None = None
+) -> _Tally:
+    tally = _Tally(answers=answers)
     for images, labels in runner.batches(data, description):
         sanity.check_class_names(data, runner.classes)
         tally.add(runner, images, labels)

@@ -22,6 +22,8 @@ class _Scored(NamedTuple):
     top_logit: np.ndarray
     first_logit: np.ndarray
     correct: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
 
 
 def evaluate_ood(
@@ -62,7 +64,8 @@ def evaluate_ood(
     inside = _score(runner, data, "Known classes", labelled=True)
     sanity.check_class_names(data, runner.classes)
     if not allow_chance:
-        sanity.check_above_chance(inside.correct, runner)
+        answers = (part.tolist() for part in (inside.labels, inside.correct, inside.predicted))
+        sanity.check_above_chance(sanity.Answers(*answers), runner)
     outside = _score(runner, ood_data, "Unknown classes", labelled=False)
     notes = list(runner.notes)
 
@@ -127,7 +130,8 @@ def _score(runner: Runner, data: Any, description: str, *, labelled: bool) -> _S
         logits = verdicts.logits.astype(np.float64)
         log_odds = np.where((verdicts.draws < 0).any(axis=1), np.nan, _top_log_odds(logits))
         correct = verdicts.chose(labels) & ~np.isnan(log_odds)
-        parts.append((log_odds, logits.max(axis=1), logits[:, 0].copy(), correct))
+        scores = log_odds, logits.max(axis=1), logits[:, 0].copy()
+        parts.append((*scores, correct, labels, logits.argmax(axis=1)))
     return _Scored(*map(np.concatenate, zip(*parts, strict=True)))
 
 

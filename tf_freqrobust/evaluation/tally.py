@@ -14,23 +14,24 @@ from tf_freqrobust.attacks.search import Ledger, Search
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data.streaming import Batch
+from tf_freqrobust.evaluation.sanity import Answers
 from tf_freqrobust.frequency import projectors
 from tf_freqrobust.results.files import PathLike, write_atomically
 from tf_freqrobust.runner import Runner, attributes
 from tf_freqrobust.threat.rows import dot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Tally:
-    """Three numbers for each example, and a few in all."""
+    """Four numbers for each example, and a few in all."""
 
     def __init__(self, path: PathLike | None, runner: Runner, settings: dict[str, Any]) -> None:
         self.labels = np.zeros(0, "int32")
         self.correct = self.robust = np.zeros(0, bool)
         self.ledger = Ledger()
         self._sums = {"in_band": 0.0, "energy": 0.0, "right_draws": 0.0}
-        self._predicted: set[int] = set()
+        self._predicted = np.zeros(0, "int32")
         self._path, self._runner = None if path is None else Path(path), runner
         # A digest of the settings, the model and every example so far, in order.
         self._digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
@@ -62,8 +63,10 @@ class Tally:
         self.labels = np.concatenate([self.labels, search.labels])
         self.correct = np.concatenate([self.correct, search.correct])
         self.robust = np.concatenate([self.robust, ~search.broken])
-        self._predicted |= set(search.clean_logits.argmax(axis=1).tolist())
-        if (band := search.geometry.support) is not None:
+        self._predicted = np.concatenate([self._predicted, search.clean_logits.argmax(axis=1)])
+        band = search.geometry.support
+        is_everything = isinstance(band, projectors.ZigzagProjector) and np.all(band.kept)
+        if band is not None and not is_everything:
             in_band, energy = search.runner.map(_energies, search.adversarial - search.images, band)
             self._sums["in_band"] += float(in_band.sum(dtype="float64"))
             self._sums["energy"] += float(energy.sum(dtype="float64"))
@@ -72,6 +75,10 @@ class Tally:
             self._sums["right_draws"] += float((draws == search.labels[:, None]).mean(axis=1).sum())
         if self._path is not None and distribute.is_chief():
             self._save(self._path)
+
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.labels.tolist(), self.correct.tolist(), self._predicted.tolist())
 
     @property
     def in_band_energy(self) -> float | None:
@@ -85,7 +92,7 @@ class Tally:
         if self._runner.findings.classifier.draws > 1:
             share = self._sums["right_draws"] / len(self.labels)
             notes.append(f"A single draw gets {share:.1%} of the attacked images right.")
-        if len(self._predicted) == 1 and len(set(self.labels.tolist())) > 1:
+        if len(np.unique(self._predicted)) == 1 and len(set(self.labels.tolist())) > 1:
             notes.append("The model gives every clean image the same class.")
         return notes
 
@@ -107,9 +114,9 @@ class Tally:
             "digest": self._digest.hexdigest(),
             "ledger": dataclasses.asdict(self.ledger),
             "sums": self._sums,
-            "predicted": sorted(self._predicted),
         }
         verdicts = {"labels": self.labels, "correct": self.correct, "robust": self.robust}
+        verdicts["predicted"] = self._predicted
         with write_atomically(path) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, header=json.dumps(header), **verdicts)
 
@@ -122,9 +129,9 @@ class Tally:
                     "Name another file, or upgrade tf_freqrobust if a later release wrote it."
                 )
             self.labels, self.correct = stored["labels"], stored["correct"]
-            self.robust = stored["robust"]
+            self.robust, self._predicted = stored["robust"], stored["predicted"]
         self.ledger, self._sums = Ledger(**header["ledger"]), header["sums"]
-        self._stored_digest, self._predicted = header["digest"], set(header["predicted"])
+        self._stored_digest = header["digest"]
 
 
 def _energies(_: Classifier, delta: Tensor, band: projectors.Projector) -> tuple[Tensor, Tensor]:

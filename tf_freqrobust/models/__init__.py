@@ -7,7 +7,7 @@ import keras
 from tf_freqrobust.models.convnets import all_conv_net, densenet, small_cnn, vgg16
 from tf_freqrobust.models.preprocessing import PREPROCESSING, image_shape, with_preprocessing
 from tf_freqrobust.models.resnets import preact_resnet18, resnet18, resnet50, resnext29, wide_resnet
-from tf_freqrobust.models.saving import class_names, load, save
+from tf_freqrobust.models.saving import class_names, load, save, set_training_data, training_data
 
 # Each takes `input_shape`, `classes` and the keyword `width`.
 BY_NAME: dict[str, Callable[..., keras.Model]] = {
@@ -35,7 +35,9 @@ __all__ = [
     "resnet50",
     "resnext29",
     "save",
+    "set_training_data",
     "small_cnn",
+    "training_data",
     "vgg16",
     "wide_resnet",
     "with_preprocessing",

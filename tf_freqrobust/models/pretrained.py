@@ -25,6 +25,7 @@ def read(architecture: str, weights: str | os.PathLike[str]) -> dict[str, np.nda
     import safetensors.numpy
 
     path = _download(HUB_REPOSITORIES[architecture]) if weights == "imagenet" else Path(weights)
+    path = path.expanduser()
     try:
         tensors = safetensors.numpy.load_file(path.expanduser())
     except (OSError, safetensors.SafetensorError) as error:

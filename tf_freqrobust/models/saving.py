@@ -1,4 +1,4 @@
-"""`.keras` files, read in safe mode, that carry their model's class list."""
+"""`.keras` files, read in safe mode, that carry their model's class list and training data."""
 
 import importlib
 import json
@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import keras
 
@@ -20,7 +21,9 @@ PathLike = str | os.PathLike[str]
 
 # Keras passes over members of the archive that it does not know.
 CLASS_LIST_MEMBER = "class_names.json"
+TRAINING_DATA_MEMBER = "training_data.json"
 MAX_CLASS_LIST_BYTES = 2**26
+_TRAINING_DATA_ATTRIBUTE = "_freqrobust_training_data"
 
 
 def save(model: keras.Model, path: PathLike, class_names: Sequence[str] | None = None) -> None:
@@ -36,24 +39,41 @@ def save(model: keras.Model, path: PathLike, class_names: Sequence[str] | None =
         raise ValueError(f"`path` must end in .keras. Got {path}.")
     with write_atomically(path) as draft:
         model.save(draft)
-        if class_names is not None:
-            with zipfile.ZipFile(draft, "a") as archive:
+        with zipfile.ZipFile(draft, "a") as archive:
+            if class_names is not None:
                 archive.writestr(CLASS_LIST_MEMBER, json.dumps([str(n) for n in class_names]))
+            if records := getattr(model, _TRAINING_DATA_ATTRIBUTE, None):
+                archive.writestr(TRAINING_DATA_MEMBER, records)
 
 
 def class_names(path: PathLike) -> class_lists.ClassList | None:
     """The class list that `save` stored in a `.keras` file, or `None`."""
+    names = _stored_list(path, CLASS_LIST_MEMBER, "class list")
+    return None if names is None else class_lists.as_class_list(names)
+
+
+def set_training_data(model: keras.Model, records: Sequence[dict[str, Any]]) -> None:
+    """Gives a model JSON records of the data that it has seen, which `save` puts in its file."""
+    setattr(model, _TRAINING_DATA_ATTRIBUTE, json.dumps(records) if records else None)
+
+
+def training_data(path: PathLike) -> list[dict[str, Any]]:
+    """The records of `set_training_data` in a `.keras` file."""
+    return _stored_list(path, TRAINING_DATA_MEMBER, "record of the training data") or []
+
+
+def _stored_list(path: PathLike, name: str, description: str) -> list[Any] | None:
     with zipfile.ZipFile(_keras_file(path)) as archive:
-        if CLASS_LIST_MEMBER not in archive.namelist():
+        if name not in archive.namelist():
             return None
         try:
-            with archive.open(CLASS_LIST_MEMBER) as member:
-                names = json.loads(member.read(MAX_CLASS_LIST_BYTES))
+            with archive.open(name) as member:
+                items = json.loads(member.read(MAX_CLASS_LIST_BYTES))
         except (ValueError, zipfile.BadZipFile):
-            names = None
-    if not isinstance(names, list):
-        raise ValueError(f"The class list in {path} is damaged. Save the model again.")
-    return class_lists.as_class_list(names)
+            items = None
+    if not isinstance(items, list):
+        raise ValueError(f"The {description} in {path} is damaged. Save the model again.")
+    return items
 
 
 def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Model:
@@ -67,16 +87,18 @@ def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Mode
     file = _keras_file(path)
     custom_objects: dict[str, object] = {}
     for name in [import_modules] if isinstance(import_modules, str) else import_modules:
-        module = _import(name)
+        module = import_module(name)
         custom_objects |= {
             key: value
             for key, value in vars(module).items()
             if callable(value) and _is_users(getattr(value, "__module__", None))
         }
     try:
-        return keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
+        model = keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
     except Exception as error:  # Keras wraps the cause in several kinds, around a long config
         raise ValueError(f"Cannot load {path}: {_explain(error)}") from error
+    set_training_data(model, training_data(file))
+    return model
 
 
 def _is_users(module_name: str | None) -> bool:
@@ -101,7 +123,8 @@ def _keras_file(path: PathLike) -> Path:
     return file.absolute()
 
 
-def _import(name: str) -> ModuleType:
+def import_module(name: str) -> ModuleType:
+    """One entry of `import_modules`."""
     # As `python -m` and `python file.py` do, so that the module finds its neighbours.
     file = Path(name).expanduser().absolute()
     folder, module = (file.parent, file.stem) if file.suffix == ".py" else (Path.cwd(), name)

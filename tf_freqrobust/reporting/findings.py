@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_freqrobust.reporting import tables
-from tf_freqrobust.reporting.runs import Measure, Run, Runs, first, measures, recorded_name
+from tf_freqrobust.reporting.runs import Measure, Run, Runs, data_name, first, measures, share_data
 from tf_freqrobust.results import Result, text
 
 
@@ -53,12 +53,18 @@ def cautions(runs: Runs) -> list[str]:
         # A note that several results carry is about the model, and needs no heading.
         about = [_listed(labels)] * (len(labels) < len(runs)) + headings * (len(headings) == 1)
         found.append(f"{', '.join(about)}: {note}" if about else note)
+    differing: dict[str, list[str]] = {}
     for measure in measures(runs):
-        if _settings_differ(measure):
-            found.append(
-                f"{first(measure).heading}: the runs were measured under different settings or on"
-                " different data, so their figures do not compare directly."
-            )
+        if difference := _difference(measure):
+            if not share_data(measure.values()):
+                names = (f"{run}: {data_name(result)}" for run, result in measure.items())
+                difference += f" ({'; '.join(names)})"
+            differing.setdefault(difference, []).append(first(measure).heading)
+    found += [
+        f"{', '.join(headings)}: the runs were measured {difference}, so their figures do not"
+        " compare directly."
+        for difference, headings in differing.items()
+    ]
     return found
 
 
@@ -70,8 +76,13 @@ def _lowest_apart(intervals: np.ndarray) -> list[int]:
     return sorted(order[: next(sizes, 0)].tolist())
 
 
-def _settings_differ(measure: Measure) -> bool:
-    return len({(result.setting, recorded_name(result, "data")) for result in measure.values()}) > 1
+def _difference(measure: Measure) -> str | None:
+    """Why the runs' figures do not compare, if they do not."""
+    if not share_data(measure.values()):
+        return "on different or differently resized data"
+    if len({result.setting for result in measure.values()}) > 1:
+        return "under different settings"
+    return None
 
 
 def _figure(result: Result, index: int) -> str:
@@ -228,8 +239,8 @@ def _leader(measure: Measure) -> Finding:
     subject = subject if result.restriction else "robust accuracy"
     ranked = sorted(measure, key=lambda run: -measure[run].values[1])
     detail = "; ".join(f"{run}: {_figure(measure[run], 1)}" for run in ranked) + "."
-    if _settings_differ(measure):
-        return Finding(f"The runs' {subject} was measured under different settings.", detail)
+    if difference := _difference(measure):
+        return Finding(f"The runs' {subject} was measured {difference}.", detail)
     # Negated, the leaders are the lowest.
     bounds = np.array([measure[run].interval[1] for run in ranked])  # type: ignore[index]
     leaders = _lowest_apart(-bounds[:, ::-1])
@@ -246,7 +257,7 @@ def _contradictions(run: Run) -> Iterator[tuple[str, str]]:
     def budget(result: Result) -> tuple[object, ...] | None:
         if not isinstance(threat := result.provenance.get("threat"), dict):
             return None
-        return threat.get("norm"), threat.get("epsilon"), recorded_name(result, "data")
+        return threat.get("norm"), threat.get("epsilon")
 
     for free, held in itertools.permutations(run.values(), 2):
         if free.kind != "adversarial" or free.restriction or not held.restriction:
@@ -254,7 +265,8 @@ def _contradictions(run: Run) -> Iterator[tuple[str, str]]:
         if held.kind not in ("adversarial", "bands", "vulnerability") or not budget(free):
             continue
         assert free.interval is not None and held.interval is not None
-        if budget(free) == budget(held) and held.interval[:, 1].min() < free.interval[1, 0]:
+        is_same = budget(free) == budget(held) and share_data([free, held])
+        if is_same and held.interval[:, 1].min() < free.interval[1, 0]:
             yield (
                 free.heading,
                 f"{free.format(free.values[1])} is too high. A restricted attack with the same"

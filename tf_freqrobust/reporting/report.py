@@ -15,6 +15,7 @@ from tf_freqrobust.reporting.runs import (
     Runs,
     as_runs,
     conditions,
+    data_name,
     first,
     measures,
     recorded_name,
@@ -88,8 +89,8 @@ def _subject(run: Run) -> list[str]:
     """The names of the model and the data, where the provenance has them."""
     names: dict[str, str] = {}
     for result in run.values():
-        for key in ("model", "data"):
-            if name := recorded_name(result, key):
+        for key, name in ("model", recorded_name(result, "model")), ("data", data_name(result)):
+            if name:
                 names.setdefault(key, f"{key.capitalize()}: {name}")
     return [names[key] for key in ("model", "data") if key in names]
 

@@ -102,3 +102,34 @@ def recorded_name(result: Result, key: str) -> str | None:
     """The name of the "model" or the "data" in a result's provenance, if it has one."""
     value = result.provenance.get(key)
     return value.get("name") if isinstance(value, dict) else value
+
+
+def data_name(result: Result) -> str | None:
+    """The data's name, with the split or the part that was measured."""
+    name, data = recorded_name(result, "data"), _data_record(result, "data")
+    parts = [f"{data['split']} split"] if data.get("split") else []
+    if part := data.get("part"):
+        parts.append("held-out part" if part["name"] == "validation" else "training part")
+    return f"{name} ({', '.join(parts)})" if parts else name
+
+
+def share_data(results: Iterable[Result]) -> bool:
+    """Whether the results drew their images from the same data, resized in the same way."""
+    results = list(results)
+    for key in ("data", "ood_data"):
+        records = [_data_record(result, key) for result in results]
+        # Contents decide. Only data that was not read by `data.load` goes by its name.
+        has_digests = all("digest" in record for record in records)
+        facts = ["digest", "label_digest"] if has_digests else ["name", "split"]
+        facts += ["part", "selected_classes", "image_shape"]
+        # If one run needed no resizing, the images had their size already in all.
+        if all(record.get("resizing") != "none" for record in records):
+            facts.append("resizing")
+        if any(record.get(fact) != records[0].get(fact) for record in records for fact in facts):
+            return False
+    return True
+
+
+def _data_record(result: Result, key: str) -> Mapping[str, Any]:
+    value = result.provenance.get(key)
+    return value if isinstance(value, dict) else {"name": value}

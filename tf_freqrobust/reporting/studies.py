@@ -64,6 +64,8 @@ class Chapter:
         for exhibit in self.exhibits:
             for table in exhibit.tables:
                 lines += ["", exhibit.heading, *exhibit.conditions, str(table)]
+        for note, cells in self.cautions.items():
+            lines.append(f"Caution ({len(cells)} of the cells, named in the report): {note}")
         return "\n".join(lines)
 
 
