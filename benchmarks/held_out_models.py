@@ -59,7 +59,9 @@ def main(_: list[str]) -> None:
         model = network(images.shape[1:], smooth=name == "smooth")
         trainer = trainer_for(model)
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        trainer.compile(optimizer=keras.optimizers.Adam(2e-3), loss=loss)
+        trainer.compile(
+            optimizer=keras.optimizers.Adam(5e-4 if name == "colour" else 2e-3), loss=loss
+        )
         trainer.fit(images, labels, batch_size=128, epochs=epochs, verbose=0)
         model.save(path)
 

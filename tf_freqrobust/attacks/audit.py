@@ -15,6 +15,7 @@ _REVIEWS = ((20, 100.0), (100, 20.0), (500, 8.0), (2000, 3.0))
 # Shares of the gradients' gain. A search from scratch that has the first passes its first review,
 # and any search that has the second puts the gradients in doubt.
 _EARLY_PACE, _OUTDONE = 0.7, 1.02
+_LONG, _FAR_OUTDONE = 500, 1.15
 _DOUBTED_TARGETS, _NEAR = 3, 2.0
 
 _MISLED = (
@@ -33,7 +34,7 @@ class Audit:
         self._gain = pairs.best.max(axis=1) - self._clean
         self._highest_gain = self._gain.copy()
         self._cohorts = (search.first_index + np.arange(len(self._gain))) // COHORT
-        self._doubted = search.without_gradient.copy()
+        self._doubted, self._suspect = search.without_gradient, search.without_gradient
 
     def run(self) -> None:
         search = self._search
@@ -73,9 +74,12 @@ class Audit:
             self._highest_gain[rows] = np.fmax(self._highest_gain[rows], gain)
             keeps_pace = (done == 1) & (gain > early_pace * by_gradient)
             # Where the black box breaks an example, its whole cohort is in doubt.
-            self._doubted |= np.isin(self._cohorts, self._cohorts[started[search.broken[started]]])
+            self._suspect |= np.isin(self._cohorts, self._cohorts[started[search.broken[started]]])
+            self._doubted |= self._suspect
             in_reach = -margin / (self._effort * reach) <= margin - run.notes["margin"]
-            goes_on = (self._doubted[rows] | keeps_pace) & in_reach
+            # A few points above the gradients' are luck, and do not earn the longest searches.
+            earned = (queries < _LONG) | self._suspect[rows] | (gain > _FAR_OUTDONE * by_gradient)
+            goes_on = (self._doubted[rows] | keeps_pace) & in_reach & earned
             run.notes["margin"], done = margin, queries
             run.retire(~(goes_on if to_the_end is None else goes_on | to_the_end[rows]))
         square.query(run, done, STANDARD_QUERIES)

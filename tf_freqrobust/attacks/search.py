@@ -214,6 +214,7 @@ class Search:
         ranked = np.sort(self.clean_logits, axis=1)
         lowest, runner_up, top = ranked[:, 0], ranked[:, -2], ranked[:, -1]
         flat = self.without_gradient & (lowest == runner_up) & (runner_up < top)
+        flat &= np.any(self.clean_logits != self.clean_logits[0])  # Constant logits hide nothing.
         if self.runner.findings.classifier.probabilities:
             flat |= runner_up < np.log(SMALLEST_PROBABILITY) + 1
         elif self.runner.classes == 2:  # With no other wrong class to tie with, examples must tie.

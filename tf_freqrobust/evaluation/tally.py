@@ -20,7 +20,7 @@ from tf_freqrobust.results.files import PathLike, write_atomically
 from tf_freqrobust.runner import Runner, attributes
 from tf_freqrobust.threat.rows import dot
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 
 
 class Tally:

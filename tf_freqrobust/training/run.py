@@ -23,8 +23,6 @@ from tf_freqrobust.training.checkpoints import Record
 from tf_freqrobust.training.directory import RunDirectory
 from tf_freqrobust.training.recipe import Recipe
 
-_MOST_VALIDATION_IMAGES = 1000
-
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
@@ -93,9 +91,7 @@ def train(
             f"Received: {recipe.batch_size}."
         )
     if validation is None:
-        size = recipe.validation_size
-        default = min(_MOST_VALIDATION_IMAGES, max(1, len(data) // 10))
-        data, validation = data.split(default if size is None else size, recipe.seed)
+        data, validation = data.split(recipe.validation_size, recipe.seed)
     elif None not in (names := (data.class_names, validation.class_names)) and len(set(names)) > 1:
         raise ValueError("`validation` must have the classes of `data`, in the same order.")
     with strategy.scope(), _precision(recipe.precision):
