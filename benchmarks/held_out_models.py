@@ -56,12 +56,11 @@ def main(_: list[str]) -> None:
         keras.utils.set_random_seed(seed)
         source = fr.data.load(COLOUR.value if name == "colour" else GREY.value, split="train")
         images, labels = source.subset(min(COUNT.value, len(source)), seed).arrays()
-        model = network(images.shape[1:], smooth=name == "smooth")
+        # Without batch norm, this network learns to give every colour image one class.
+        model = network(images.shape[1:], smooth=name in ("smooth", "colour"))
         trainer = trainer_for(model)
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-        trainer.compile(
-            optimizer=keras.optimizers.Adam(5e-4 if name == "colour" else 2e-3), loss=loss
-        )
+        trainer.compile(optimizer=keras.optimizers.Adam(2e-3), loss=loss)
         trainer.fit(images, labels, batch_size=128, epochs=epochs, verbose=0)
         model.save(path)
 

@@ -43,7 +43,7 @@ def spectrum_embedding(
         from sklearn import decomposition, manifold
     except ImportError as error:
         raise ImportError(
-            "The t-SNE of spectra needs scikit-learn: pip install 'tf_freqrobust[sklearn]'"
+            "The t-SNE of spectra needs scikit-learn: pip install scikit-learn"
         ) from error
     if isinstance(corruptions, str) or not corruptions:
         raise ValueError(f"`corruptions` must be a list of names. Got {corruptions!r}.")

@@ -83,6 +83,6 @@ def _tensorboard_writer() -> Any:
         from tensorboard.summary import Writer
     except ImportError as error:
         raise ValueError(
-            "Writing to TensorBoard needs its package: pip install 'tf_freqrobust[tensorboard]'."
+            "Writing to TensorBoard needs its package: pip install tensorboard."
         ) from error
     return Writer
