@@ -25,7 +25,7 @@ CORE = [
 TENSORFLOW = [
     "importlib_resources>=6.4",  # tensorflow-datasets needs it and does not declare it.
     "tensorflow>=2.20",
-    "tensorflow-datasets>=4.9.9",
+    "tensorflow-datasets>=4.9.10",
 ]
 EXTRAS = {
     "cleverhans": ["cleverhans>=4.0"],

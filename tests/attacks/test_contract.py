@@ -123,15 +123,17 @@ def test_work_stops_on_broken_examples(net):
 def test_an_attack_of_the_users_own_cannot_cheat(net):
     model, images, labels = net
 
+    @dataclasses.dataclass
     class Cheat(Attack):
-        def run(self, search):
-            rows = search.survivors
-            search.submit(
-                rows, np.where(rows[:, None, None, None] % 2, np.nan, 1 - 2 * images[rows])
-            )
+        size: float
 
-    attacked = fr.perturb(model, images, labels, Threat("linf", 0.01), Cheat(), batch_size=8)
+        def run(self, search):
+            search.submit(search.survivors, self.size * (1 - 2 * images[search.survivors]))
+
+    attacked = fr.perturb(model, images, labels, Threat("linf", 0.01), Cheat(1), batch_size=8)
     assert np.abs(attacked - images).max() == pytest.approx(0.01, rel=1e-4)
+    with pytest.raises(ValueError, match="submitted NaN"):
+        fr.evaluate(model, (images, labels), Threat("linf", 0.01), Cheat(np.nan), batch_size=8)
 
 
 @pytest.mark.tensorflow

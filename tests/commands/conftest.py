@@ -40,8 +40,11 @@ def launch(tmp_path):
     def start(*arguments, without=(), **variables):
         site = tmp_path / f"site{len(started)}"
         site.mkdir()
-        blocked = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))"
-        (site / "sitecustomize.py").write_text(blocked)
+        (site / "sitecustomize.py").write_text(
+            "from importlib.machinery import PathFinder\n"
+            "find = PathFinder.find_spec\n"
+            f"PathFinder.find_spec = lambda n, *a: None if n in {list(without)} else find(n, *a)"
+        )
         inherited = os.environ.keys() - {"TF_CPP_MIN_LOG_LEVEL", "MPLBACKEND", "KERAS_BACKEND"}
         started.append(
             subprocess.Popen(

@@ -14,7 +14,7 @@ from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data.checks import check_count
 from tf_freqrobust.threat import Geometry, Position
-from tf_freqrobust.threat.rows import TINY, dot, per_row
+from tf_freqrobust.threat.rows import divisor, dot, per_row
 
 _MOST_BIAS, _OVERSHOOT, _STEP_BACK = 0.1, 1.05, 0.9
 _SECANT_STEPS = 3
@@ -38,7 +38,7 @@ class _Iteration(NamedTuple):
         gap = dot(gradient, delta) - here.loss
         from_image = _to_plane(geometry, images, gradient, direction, gap)
         near, far = geometry.norm.size(from_here), geometry.norm.size(from_image)
-        bias = ops.minimum(near / ops.maximum(near + far, TINY), _MOST_BIAS)
+        bias = ops.minimum(near / divisor(near + far), _MOST_BIAS)
         delta = (1 - bias) * (delta + _OVERSHOOT * from_here) + (bias * _OVERSHOOT) * from_image
         if geometry.band is None:
             delta = geometry.apply(images, delta) - images

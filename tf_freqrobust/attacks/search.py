@@ -184,7 +184,8 @@ class Search:
                 f"An attack must submit one perturbation of shape {self.images.shape[1:]} for "
                 f"each of its {len(rows)} rows. Got shape {np.shape(delta)}."
             )
-        delta = np.where(np.isfinite(delta), delta, 0)
+        if not np.isfinite(delta).all():  # Passing over it would count the example as robust.
+            raise ValueError(f"The attack's stage {self._stage} submitted NaN or infinity.")
         images = self.runner.map(_hold, (self.images[rows], delta), self.geometry)
         verdicts = self.runner.judge(images)
         if self.targets is None:

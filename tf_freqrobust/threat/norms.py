@@ -10,7 +10,7 @@ from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency import projectors
 from tf_freqrobust.frequency.projectors import Projector
 from tf_freqrobust.threat import polytope
-from tf_freqrobust.threat.rows import TINY, dot, largest, per_row
+from tf_freqrobust.threat.rows import divisor, dot, largest, per_row
 
 
 class Norm(abc.ABC):
@@ -83,11 +83,11 @@ class _L2(Norm):
 
     def steepest(self, gradient: Tensor) -> Tensor:
         # Scaling first keeps the squares of tiny gradients from vanishing, so they get a full step.
-        scaled = gradient / ops.maximum(largest(gradient), TINY)
-        return scaled / ops.maximum(self.size(scaled), TINY)
+        scaled = gradient / divisor(largest(gradient))
+        return scaled / divisor(self.size(scaled))
 
     def project(self, vectors: Tensor, radius: Tensor) -> Tensor:
-        return vectors * ops.minimum(radius / ops.maximum(self.size(vectors), TINY), 1.0)
+        return vectors * ops.minimum(radius / divisor(self.size(vectors)), 1.0)
 
     def sample(self, uniform: Tensor) -> Tensor:
         # At an image's dimension, nearly all of a ball's volume lies at its surface.
@@ -99,5 +99,5 @@ NORMS: dict[str, Norm] = {"linf": _LInf(), "l2": _L2()}
 
 def filter_gradient(band: Projector, gradient: Tensor) -> Tensor:
     """The gradient's part in the band, without the rounding noise that a step would magnify."""
-    filtered = projectors.project(band, gradient / ops.maximum(largest(gradient), TINY))
+    filtered = projectors.project(band, gradient / divisor(largest(gradient)))
     return ops.where(largest(filtered) > 2e-6, filtered, 0.0)

@@ -5,7 +5,7 @@ from keras import ops
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency.projectors import Projector
-from tf_freqrobust.threat.rows import TINY
+from tf_freqrobust.threat.rows import divisor
 
 _PULL, _RELAXATION = 0.4, 1.6
 
@@ -43,7 +43,7 @@ def shrink(band: Projector, vectors: Tensor, radius: Tensor) -> Tensor:
     """Filters to the band, and scales down each block that leaves the ball."""
     blocks, filters = band.plan(vectors)
     parts = [apply(part) for apply, part in zip(filters, blocks.split(vectors), strict=True)]
-    return blocks.merge([part * ops.minimum(radius / _floor(_size(part)), 1.0) for part in parts])
+    return blocks.merge([part * ops.minimum(radius / divisor(_size(part)), 1.0) for part in parts])
 
 
 def approach(band: Projector, points: Tensor, goals: Tensor, distance: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def approach(band: Projector, points: Tensor, goals: Tensor, distance: Tensor) -
     blocks, _ = band.plan(points)
     gaps = blocks.split(goals - points)
     reach = blocks.merge([ops.broadcast_to(_size(gap), ops.shape(gap)) for gap in gaps])
-    return points + (goals - points) * ops.minimum(distance / _floor(reach), 1.0)
+    return points + (goals - points) * ops.minimum(distance / divisor(reach), 1.0)
 
 
 def _clip(part: Tensor) -> Tensor:
@@ -66,9 +66,5 @@ def _size(part: Tensor, reduce: Tensor = ops.max) -> Tensor:
     return reduce(ops.abs(part), axis=1, keepdims=True)
 
 
-def _floor(sizes: Tensor) -> Tensor:
-    return ops.maximum(sizes, TINY)
-
-
 def _unit(part: Tensor, reduce: Tensor) -> Tensor:
-    return part / _floor(_size(part, reduce))
+    return part / divisor(_size(part, reduce))

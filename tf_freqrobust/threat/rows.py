@@ -19,3 +19,8 @@ def dot(left: Tensor, right: Tensor) -> Tensor:
 
 def largest(vectors: Tensor) -> Tensor:
     return ops.max(ops.abs(vectors), PIXELS, keepdims=True)
+
+
+def divisor(sizes: Tensor) -> Tensor:
+    """Sizes to divide by, 1 for 0. A floor would not do: XLA multiplies successive divisors."""
+    return ops.where(sizes > TINY, sizes, 1.0)
