@@ -15,7 +15,9 @@ _REVIEWS = ((20, 100.0), (100, 20.0), (500, 8.0), (2000, 3.0))
 # Shares of the gradients' gain. A search from scratch that has the first passes its first review,
 # and any search that has the second puts the gradients in doubt.
 _EARLY_PACE, _OUTDONE = 0.7, 1.02
+# Going on from so many queries takes this share, unless the example is suspect.
 _LONG, _FAR_OUTDONE = 500, 1.15
+# Classes aimed at in doubt, where the clean gap is under this multiple of the highest gain.
 _DOUBTED_TARGETS, _NEAR = 3, 2.0
 
 _MISLED = (
@@ -34,7 +36,11 @@ class Audit:
         self._gain = pairs.best.max(axis=1) - self._clean
         self._highest_gain = self._gain.copy()
         self._cohorts = (search.first_index + np.arange(len(self._gain))) // COHORT
-        self._doubted, self._suspect = search.without_gradient, search.without_gradient
+        self._suspect = search.without_gradient
+
+    @property
+    def _doubted(self) -> np.ndarray:
+        return self._suspect | (self._highest_gain > _OUTDONE * self._gain)
 
     def run(self) -> None:
         search = self._search
@@ -70,12 +76,10 @@ class Audit:
             square.query(run, done, queries)
             rows, margin = run.rows, run.state.best.loss
             gain, by_gradient = margin - self._clean[rows], self._gain[rows]
-            self._doubted[rows] |= gain > _OUTDONE * by_gradient
             self._highest_gain[rows] = np.fmax(self._highest_gain[rows], gain)
             keeps_pace = (done == 1) & (gain > early_pace * by_gradient)
-            # Where the black box breaks an example, its whole cohort is in doubt.
+            # Where the black box breaks an example, its whole cohort is suspect.
             self._suspect |= np.isin(self._cohorts, self._cohorts[started[search.broken[started]]])
-            self._doubted |= self._suspect
             in_reach = -margin / (self._effort * reach) <= margin - run.notes["margin"]
             # A few points above the gradients' are luck, and do not earn the longest searches.
             earned = (queries < _LONG) | self._suspect[rows] | (gain > _FAR_OUTDONE * by_gradient)
