@@ -44,7 +44,8 @@ def test_every_spelling_of_labels_gives_the_same_indices(dtype):
         assert indices.tolist() == [2, 0, 1, 2]
 
 
-def test_boolean_and_smoothed_labels():
+def test_boolean_smoothed_and_narrow_labels():
+    assert checks.class_indices([[0, 1], [1, 0]], classes=3).tolist() == [1, 0]
     assert checks.class_indices([True, False]).tolist() == [1, 0]
     assert checks.class_indices([[0.05, 0.9, 0.05]]).tolist() == [1]
 
@@ -59,6 +60,7 @@ def test_boolean_and_smoothed_labels():
         ([2**32], "from 0 to 2"),
         ([[1, 1, 0]], "one-hot"),
         ([[0, 0, 0]], "one-hot"),
+        ([[1, 0, 0, 0]], "than the 3 classes. Got 4"),
         ([[0.5, 0.5, 0]], "one-hot"),
         (["cat"], "class list"),
         (1, "shape"),

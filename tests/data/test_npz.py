@@ -63,6 +63,15 @@ def test_labels_follow_the_models_class_list(write):
         data.load(path, classes=4)
     with pytest.raises(ValueError, match=r"from 0 to 1\. Got 2"):
         data.load(write(images=PIXELS, labels=LABELS), classes=2)
+    with pytest.raises(ValueError, match=r"than the 3 classes\. Got 4"):
+        data.load(write(images=PIXELS, labels=np.eye(4)[LABELS]), classes=3)
+
+
+def test_names_as_labels_may_be_padded_or_decomposed(write):
+    names = np.array(["ant  ", "cafe\N{COMBINING ACUTE ACCENT}", "sea  lion"])
+    source = data.load(write(images=PIXELS, labels=names[LABELS]))
+    assert source.class_names == ("ant", "café", "sea lion")
+    np.testing.assert_array_equal(source.labels, LABELS)
 
 
 def test_resizing_is_recorded_only_where_it_happens(write):

@@ -51,6 +51,20 @@ def test_a_dataset_gives_the_same_as_arrays(case, threat):
     np.testing.assert_array_equal(result.robust, case.split()[1] > 1)
 
 
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("batch", [None, 7])
+def test_a_datasets_one_hot_labels_may_not_be_wider_than_the_model(case, threat, batch):
+    import tensorflow as tf
+
+    def evaluate(columns):
+        dataset = tf.data.Dataset.from_tensor_slices((case.images, np.eye(columns)[case.labels]))
+        return fr.evaluate(case.model, dataset.batch(batch) if batch else dataset, threat, EXACT)
+
+    np.testing.assert_array_equal(evaluate(4).robust, case.split()[1] > 1)
+    with pytest.raises(ValueError, match=r"than the 4 classes\. Got 5"):
+        evaluate(5)
+
+
 def test_one_image_and_none_correct(case, threat):
     assert fr.evaluate(case.model, (case.images[:1], case.labels[:1]), threat, PGD()).count == 1
     wrong = (case.labels[:5] + 1) % 4
@@ -67,6 +81,7 @@ def test_one_image_and_none_correct(case, threat):
         (lambda x, y: ((x * 255).astype("uint8"), y), "Divide them by 255"),
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x, y + 1), "from 0 to 3"),
+        (lambda x, y: (x, np.eye(5)[y]), "than the 4 classes. Got 5"),
         (lambda x, y: (x[:, :4], y), r"takes images of shape \(8, 16, 1\)"),
         (lambda x, y: (x, np.roll(y, 1)), "value range.*normalisation.*class order"),
     ],
@@ -159,6 +174,8 @@ def test_pngs_stay_in_the_ball_and_are_judged_as_saved(case, tmp_path):
     labels = linear.outputs(case.model, images).argmax(axis=1)
     threat = Threat("linf", 1.6 / 255)
     attacked = fr.perturb(case.model, images, labels, threat, EXACT)
+    with pytest.raises(ValueError, match="from 0 to 3"):  # No model gives such a class.
+        fr.save_pngs(case.model, images, attacked, labels + 4, threat, tmp_path)
     fooled = fr.save_pngs(case.model, images, attacked, labels, threat, tmp_path)
     saved = np.stack([Image.open(path) for path in sorted(tmp_path.iterdir())])[..., None] / 255
     assert np.abs(saved - images).max() <= threat.epsilon

@@ -83,7 +83,7 @@ def check_images(images: Any, value_range: ValueRange = (0, 1)) -> np.ndarray:
 def class_indices(labels: Any, classes: int | None = None) -> np.ndarray:
     """Returns int32 class indices for labels shaped (N,), (N, 1) or one-hot, of any numeric type.
 
-    With `classes`, a label of that number or more is refused.
+    With `classes`, a label of that number or more is refused, and so are wider one-hot rows.
 
     >>> class_indices([[0.0, 1.0], [1.0, 0.0]]).tolist()
     [1, 0]
@@ -96,7 +96,7 @@ def class_indices(labels: Any, classes: int | None = None) -> np.ndarray:
         )
     labels = labels.astype(np.float64)
     if labels.ndim == 2 and labels.shape[1] > 1:
-        labels = _hot_positions(labels)
+        labels = _hot_positions(labels, classes)
     elif labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim != 1:
@@ -115,7 +115,13 @@ def class_indices(labels: Any, classes: int | None = None) -> np.ndarray:
     return labels.astype(np.int32)
 
 
-def _hot_positions(rows: np.ndarray) -> np.ndarray:
+def _hot_positions(rows: np.ndarray, classes: int | None) -> np.ndarray:
+    # Fewer columns pass: `to_categorical` leaves out the classes above the highest that occurs.
+    if classes is not None and rows.shape[1] > classes:
+        raise ValueError(
+            f"One-hot `labels` must have no more columns than the {classes} classes. Got "
+            f"{rows.shape[1]}, so they follow another class list. Encode them by the model's."
+        )
     # Smoothed rows pass; rows that name no class or several do not.
     valid = (rows.min(axis=1) >= 0) & (rows.max(axis=1) > 0.5) & (abs(rows.sum(axis=1) - 1) < 0.01)
     if not valid.all():
@@ -127,9 +133,9 @@ def _hot_positions(rows: np.ndarray) -> np.ndarray:
     return rows.argmax(axis=1)
 
 
-def check_pairs(images: Any, labels: Any) -> np.ndarray:
-    """Returns `class_indices(labels)` if there is one for each image."""
-    indices = class_indices(labels)
+def check_pairs(images: Any, labels: Any, classes: int | None = None) -> np.ndarray:
+    """Returns `class_indices(labels, classes)` if there is one for each image."""
+    indices = class_indices(labels, classes)
     if len(indices) != len(images):
         raise ValueError(
             f"`labels` must hold one label an image. Got {len(indices)} for {len(images)} images."

@@ -23,8 +23,7 @@ def read(path: Path, request: Request) -> Source:
         images, pixel_range = _as_pixels(arrays["images"])
         labels, names = None, None
         if request.labelled:
-            labels, names = _labels_and_names(arrays)
-            labels, names = class_lists.follow_model(labels, names, request)
+            labels, names = class_lists.follow_model(*_labels_and_names(arrays), request)
         return Source.from_arrays(
             images,
             labels,
@@ -90,6 +89,7 @@ def _labels_and_names(arrays: dict[str, Any]) -> tuple[np.ndarray, tuple[str, ..
         names = class_lists.as_class_list(arrays["class_names"].astype(str).ravel().tolist())
     if labels.dtype.kind in "SU":
         found, positions = np.unique(labels.astype(str).ravel(), return_inverse=True)
-        names = names or tuple(found.tolist())
+        names = names or class_lists.as_class_list(found.tolist())
         labels = class_lists.positions(found.tolist(), names, "`class_names`")[positions]
-    return checks.class_indices(labels, len(names) if names else None), names
+    # Without names, it is the model's classes that the labels are checked against.
+    return (checks.class_indices(labels, len(names)) if names else labels), names

@@ -97,7 +97,7 @@ class Source:
             labels, class_names = np.full(len(pictures), UNLABELLED, np.int32), None
         else:
             classes = None if class_names is None else len(class_names)
-            labels = checks.class_indices(checks.check_pairs(pictures, labels), classes)
+            labels = checks.check_pairs(pictures, labels, classes)
         return cls(
             name=name,
             image_shape=resizing.shape_for(pictures[0].shape),

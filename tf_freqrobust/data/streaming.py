@@ -17,7 +17,12 @@ TF_INFINITE_CARDINALITY = -1
 
 
 def stream(
-    data: Any, batch_size: int, value_range: checks.ValueRange = (0, 1), *, labelled: bool = True
+    data: Any,
+    batch_size: int,
+    value_range: checks.ValueRange = (0, 1),
+    *,
+    labelled: bool = True,
+    keep_one_hot: bool = False,
 ) -> Iterator[Batch]:
     """Yields (float32 images, int32 labels) in order; only the last batch may be short.
 
@@ -26,15 +31,24 @@ def stream(
         batch_size: Images a batch.
         value_range: A `Source` is scaled into it. Other images are checked against it.
         labelled: If false, labels may be missing or of any kind, and -1 stands in for them.
+        keep_one_hot: Leaves one-hot labels as rows, so that their width can be checked too.
 
     >>> [len(labels) for _, labels in stream((np.zeros((5, 8, 8, 3)), np.arange(5)), 2)]
     [2, 2, 1]
     """
     batch_size = checks.check_count("batch_size", batch_size)
+
+    def checked(pair: Any) -> Batch:
+        images, labels = checked_arrays(pair, value_range, labelled)
+        if labelled and keep_one_hot:
+            given = np.array(_images_and_labels(pair, labelled)[1])
+            labels = given if given.size > labels.size else labels
+        return images, labels
+
     if _is_dataset(data):
         if int(data.cardinality()) == TF_INFINITE_CARDINALITY:
             raise ValueError("`data` repeats for ever. Drop `.repeat()`, or add `.take(n)`.")
-        parts = (_dataset_part(item, value_range, labelled) for item in data.as_numpy_iterator())
+        parts = (checked(_as_batch(item, labelled)) for item in data.as_numpy_iterator())
         return rebatch(parts, batch_size)
     if isinstance(data, Source):
         labels = data.labels if labelled else np.full_like(data.labels, UNLABELLED)
@@ -42,7 +56,7 @@ def stream(
             lambda part: (scale_pixels(data.pixels(part), value_range), labels[part].copy()),
             _slices(len(data), batch_size),
         )
-    images, labels = checked_arrays(data, value_range, labelled)
+    images, labels = checked(data)
     slices = _slices(len(images), batch_size)
     return ((images[part].astype(np.float32), labels[part]) for part in slices)
 
@@ -115,12 +129,12 @@ def _images_and_labels(data: Any, labelled: bool) -> tuple[Any, Any]:
     )
 
 
-def _dataset_part(item: Any, value_range: checks.ValueRange, labelled: bool) -> Batch:
+def _as_batch(item: Any, labelled: bool) -> tuple[Any, Any]:
     images, labels = _images_and_labels(item, labelled)
     # A batch of grey images without a channel axis has rank 3 too: leave it to be refused.
     if np.ndim(images) == 3 and (images.shape[2] <= 4 or np.shape(labels)[:1] != images.shape[:1]):
-        images, labels = images[None], [labels]
-    return checked_arrays((images, labels), value_range, labelled)
+        return images[None], [labels]
+    return images, labels
 
 
 def rebatch(parts: Iterable[Batch], size: int) -> Iterator[Batch]:

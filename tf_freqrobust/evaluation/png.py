@@ -29,22 +29,24 @@ def save_pngs(
     images, adversarial = (
         checks.check_images(x, threat.value_range) for x in (images, adversarial)
     )
-    labels, directory = checks.check_pairs(images, labels), Path(directory)
+    directory = Path(directory)
     if images.shape != adversarial.shape or images.shape[3] not in (1, 3):
         raise ValueError(
             "`images` and `adversarial` must have one shape, with 1 or 3 channels. "
             f"Got {images.shape} and {adversarial.shape}."
         )
-    directory.mkdir(parents=True, exist_ok=True)
-    if any(directory.iterdir()):
+    if directory.exists() and any(directory.iterdir()):
         raise ValueError(f"{directory} is not empty. Name a new directory.")
     clean, attacked = (
         (x.astype("float32") - low) * (255 / (high - low)) for x in (images, adversarial)
     )
     moves = np.trunc(np.round(attacked - np.rint(clean), 2))
     pixels = (np.rint(clean) + moves).astype("uint8")
+    runner = Runner(model, value_range=threat.value_range)
+    verdicts = runner.judge(low + pixels.astype("float32") * ((high - low) / 255))
+    labels = checks.check_pairs(images, labels, runner.classes)
+    directory.mkdir(parents=True, exist_ok=True)
     for index, image in enumerate(pixels):
         name = f"{index:0{len(str(len(pixels)))}}.png"
         Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(directory / name)
-    saved = low + pixels.astype("float32") * ((high - low) / 255)
-    return ~Runner(model, value_range=threat.value_range).judge(saved).chose(labels)
+    return ~verdicts.chose(labels)

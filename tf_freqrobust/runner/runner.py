@@ -91,7 +91,8 @@ class Runner:
     ) -> Iterator[streaming.Batch]:
         """Streams checked (images, labels). `pooled` joins batches, so survivors can be packed."""
         count = streaming.describe(data)[0]
-        parts = streaming.stream(data, _FIRST_LOOK, self.value_range, labelled=labelled)
+        options = {"labelled": labelled, "keep_one_hot": True}
+        parts = streaming.stream(data, _FIRST_LOOK, self.value_range, **options)
         images, _ = first = next(parts)
         self._meet(images)
         size = self.batch_size
@@ -101,7 +102,7 @@ class Runner:
         if count is None:  # Perhaps a generator, which cannot be read again from its start.
             parts = streaming.rebatch(itertools.chain([first], parts), size)
         else:
-            parts = streaming.stream(data, size, self.value_range, labelled=labelled)
+            parts = streaming.stream(data, size, self.value_range, **options)
         hidden = None if self._progress else True
         with tqdm.auto.tqdm(
             desc=description, total=count, unit="image", leave=False, disable=hidden
