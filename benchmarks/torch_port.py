@@ -1,5 +1,8 @@
 """The same weights as a PyTorch module, so that PyTorch peers run on our models."""
 
+import collections
+import copy
+import timeit
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +20,8 @@ _ACTIVATIONS = {
     "gelu": nn.GELU,
     "tanh": nn.Tanh,
 }
+_TRIAL_VALUES = 100_000
+_fastest_layouts: dict[Any, torch.memory_format] = {}
 
 
 class Rounding(layers.Layer):
@@ -63,13 +68,51 @@ class Port(nn.Module):
                 [places.get(name, 0) for name in _producers(inputs[layer.name][0]["args"][0])]
                 for layer in steps
             ]
+        self.last_use = {
+            source: index for index, sources in enumerate(self.sources) for source in sources
+        }
+        self._spare_copies()
         self.eval()
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        values = [images]
-        for step, sources in zip(self.steps, self.sources, strict=True):
-            values.append(step(*(values[source] for source in sources)))
-        return values[-1]
+        values = {0: images}
+        for index, (step, sources) in enumerate(zip(self.steps, self.sources, strict=True)):
+            values[index + 1] = step(*(values[source] for source in sources))
+            for source in sources:
+                if self.last_use[source] == index:
+                    del values[source]
+        return values[len(self.steps)]
+
+    def _spare_copies(self) -> None:
+        """Pads inside convolutions and poolings, and rectifies in place, as torchvision does."""
+        uses = collections.Counter(source for sources in self.sources for source in sources)
+        for step, (source, *_) in zip(self.steps, self.sources, strict=True):
+            if source == 0 or uses[source] > 1:
+                continue
+            before = self.steps[source - 1]
+            first = step[0] if isinstance(step, nn.Sequential) else step
+            if isinstance(step, nn.ReLU):
+                step.inplace = isinstance(before, nn.BatchNorm2d) or before.forward is torch.add
+            elif (
+                isinstance(before, nn.ZeroPad2d)
+                and len(set(before.padding)) == 1
+                and isinstance(first, nn.Conv2d | nn.MaxPool2d)
+                and not np.any(first.padding)
+            ):
+                first.padding, self.steps[source - 1] = before.padding[:2], nn.Identity()
+
+
+class Tuned(nn.Module):
+    """A port in a memory layout and a precision of its own. It takes and returns float32."""
+
+    def __init__(self, port: Port, layout: torch.memory_format, precision: str) -> None:
+        super().__init__()
+        self.port, self.layout, self.precision = port.to(memory_format=layout), layout, precision
+        self.eval()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(images.device.type, torch.bfloat16, self.precision == "bfloat16"):
+            return self.port(images.to(memory_format=self.layout)).float()
 
 
 def channels_first(images: np.ndarray) -> torch.Tensor:
@@ -84,6 +127,27 @@ def checked_port(model: keras.Model, images: np.ndarray, device: str = "cpu") ->
     ours = keras.ops.convert_to_numpy(model(images, training=False))
     np.testing.assert_allclose(theirs, ours, atol=5e-3 * np.abs(ours).max())
     return port.to(device)
+
+
+def tuned_port(
+    model: keras.Model, images: np.ndarray, precision: str = "float32", device: str = "cpu"
+) -> Tuned:
+    """The checked port, in whichever layout gives the faster gradient on some of these images."""
+    images = images[: max(2, _TRIAL_VALUES // images[0].size)]
+    port, inputs = checked_port(model, images[:8], device), channels_first(images).to(device)
+
+    def seconds(layout: torch.memory_format) -> float:
+        trial = Tuned(copy.deepcopy(port), layout, precision).requires_grad_(False)
+
+        def gradient() -> None:
+            torch.autograd.grad(trial(inputs.requires_grad_()).sum(), inputs)[0].cpu()
+
+        return min(timeit.repeat(gradient, number=1, repeat=4))
+
+    key = model.count_params(), images.shape[1:], precision, device
+    if key not in _fastest_layouts:
+        _fastest_layouts[key] = min((torch.channels_last, torch.contiguous_format), key=seconds)
+    return Tuned(port, _fastest_layouts[key], precision)
 
 
 def _producers(argument: Any) -> list[str]:
