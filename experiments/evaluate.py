@@ -118,7 +118,7 @@ def _chosen_measures(call: options.Call) -> list[str]:
                 f"--{flag} is for {' or '.join(sorted(needs[flag]))}. Add it to --measures."
             )
     if unused := flags.samples.keys() - {"", *names}:
-        raise ValueError(f"--samples names {unused.pop()}, which is not among --measures.")
+        raise ValueError(f"--samples names {min(unused)}, which is not among --measures.")
     return names
 
 

@@ -49,6 +49,13 @@ def unseen_part(data: Source, trainings: Sequence[Mapping[str, Any]]) -> tuple[S
     return data.take(rows, part=same[-1]["part"] | {"held_out": len(rows)}), [*notes, CHOSE_EPOCH]
 
 
+def seen_earlier(images: Source, trainings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The note for images that one training holds out, if earlier `trainings` learned from any."""
+    digest, rows = images.provenance["digest"], set(images.rows.tolist())
+    same = (training for training in trainings if training["digest"] == digest)
+    return [TRAINED_ON] * any(rows - set(training["held_out"]) for training in same)
+
+
 def _place(data: Source) -> dict[str, Any]:
     """Where the data lies. `photos/train` is the same place as the train split of `photos`."""
     from tf_freqrobust.data.folders import SPLIT_OF_FOLDER

@@ -9,18 +9,18 @@ report.html. After a kill, the same command resumes.
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tf_freqrobust as fr
 
-from . import cost, exposure, inputs, measures, options, workspace
+from . import assessment, exposure, inputs, options, workspace
 
 if TYPE_CHECKING:
     from tf_freqrobust.data import Source
-    from tf_freqrobust.training import Outcome, Recipe
+    from tf_freqrobust.results import Result
+    from tf_freqrobust.training import Recipe
 
 REQUIRED = ("data", "output_dir")
 RECIPES = {file.stem: file for file in sorted(Path(__file__).with_name("recipes").glob("*.flags"))}
@@ -45,10 +45,6 @@ _METHODS_OF_FLAG = {
 }
 _FILE_FLAGS = (*inputs.PREPROCESSING_FLAGS, "import_module")
 _SMALL_SIDE = 64
-_LEARNED_NOTHING = (
-    "The model learned nothing, even of its training images, so these figures are not robustness. "
-    "{} Try more --epochs, a smaller --batch_size or --epsilon, or another --learning_rate."
-)
 
 
 def define(add: options.Definer) -> None:
@@ -162,15 +158,21 @@ def run(call: options.Call) -> None:
         tensorboard=flags.tensorboard,
     )
     record: dict[str, Any] = {"model": model, "augmentation": ", ".join(labels) or None}
+    measured = test or validation
     with strategy.scope(), output.publishing():
-        subject = _best_model(call, outcome, recipe, training, output.path)
-        notes, history = _notes_on_learning(subject), outcome.history
-        output.save([history.replace(notes=[*notes, *history.notes])], **record)
+        subject = assessment.best_model(call, outcome, recipe, training, output.path)
+        notes = assessment.notes_on_learning(subject)
+
+        def noted(result: Result, images: Source) -> list[Result]:
+            seen = exposure.seen_earlier(images, earlier)
+            return [result.replace(notes=[*notes, *seen, *result.notes])]
+
+        output.save(noted(outcome.history, validation), **record)
         if "adversarial" not in output.finished:
-            result = _measure(call, outcome, subject, test or validation)
-            output.finish("adversarial", [result.replace(notes=[*notes, *result.notes])], **record)
+            result = assessment.measure(call, outcome, subject, measured)
+            output.finish("adversarial", noted(result, measured), **record)
     if output.writes:
-        command = _next_command(call, outcome, test or validation, output.path)
+        command = assessment.next_command(call, outcome, measured, output.path)
         print(f"Best model (epoch {outcome.best_epoch}): {outcome.model_path}")
         print(f"To see where it is fragile:\n  {command}")
 
@@ -232,10 +234,14 @@ def _held_out(
 
 
 def _test_split(call: options.Call, data: Source, expected: inputs.Expected) -> Source | None:
+    from tf_freqrobust.data.decoding import UnreadableImage
+
     if data.provenance["split"] is None:
         return None  # Data without splits would come back whole: the training images.
     try:
         return inputs.data(call, call.flags.data, "test", expected)
+    except UnreadableImage:
+        raise
     except ValueError as error:
         print(f"The final measurement will use the validation images. {error}")
         return None
@@ -277,6 +283,7 @@ def augmentation(call: options.Call, data: Source) -> Callable[[], list[Any]]:
     setting = "imagenet" if flags.crop == "resized_crop" else "cifar"
 
     def make() -> list[Any]:
+        from tf_freqrobust.data.augmentation import default_padding
         from tf_freqrobust.layers import augmentations
 
         layers = []
@@ -285,7 +292,7 @@ def augmentation(call: options.Call, data: Source) -> Callable[[], list[Any]]:
                 flags.augment,
                 seed=flags.seed,
                 recipe=setting if flags.method == "standard" else "adversarial",
-                crop_padding=max(1, min(data.image_shape[:2]) // 8) * _apr_crops(call),
+                crop_padding=default_padding(data.image_shape) * _apr_crops(call),
             )
             layers.append(layer)
         if flags.drop_band:
@@ -304,49 +311,3 @@ def _augmentation_labels(call: options.Call) -> list[str]:
     if flags.drop_band:
         labels.append(f"frequency drop in {flags.drop_band} at rate {flags.drop_rate:g}")
     return labels
-
-
-def _best_model(
-    call: options.Call, outcome: Outcome, recipe: Recipe, training: Source, folder: Path
-) -> measures.Subject:
-    """The best model under Triage, with no band: a restricted attack overstates robustness."""
-    return measures.Subject(
-        model=fr.models.load(outcome.model_path, call.flags.import_module),
-        data=training,
-        threat=recipe.threat.unrestricted(),
-        attack=fr.attacks.Triage(),
-        seed=recipe.seed,
-        checkpoint=folder / workspace.PROGRESS_FILE,
-    )
-
-
-def _notes_on_learning(subject: measures.Subject) -> list[str]:
-    from tf_freqrobust.evaluation import sanity
-
-    answers, runner = subject.clean_answers()
-    finding = sanity.find_chance(answers, runner.classes)
-    return [_LEARNED_NOTHING.format(finding)] if finding else []
-
-
-def _measure(call: options.Call, outcome: Outcome, subject: measures.Subject, data: Source) -> Any:
-    model_cost = cost.estimate(subject.model, data.take([0]).arrays()[0])
-    step = measures.plan("adversarial", model_cost, len(data), call.flags.samples)
-    count = min(step.count, len(data))
-    print(f"Measuring the model of epoch {outcome.best_epoch} on {count:,} images.", flush=True)
-    (result,) = step.run(dataclasses.replace(subject, data=data))
-    if data.fingerprint() == outcome.validation.fingerprint():
-        return result.replace(notes=[*result.notes, exposure.CHOSE_EPOCH])
-    return result
-
-
-def _next_command(call: options.Call, outcome: Outcome, measured: Source, folder: Path) -> str:
-    """Evaluates on the images of the final measurement."""
-    flags = {"model": outcome.model_path, "data": measured.name}
-    if measured.provenance["split"] == "train":  # Of which `evaluate` takes the held-out part.
-        flags["split"] = "train"
-    flags |= call.pick(*call.changed(["norm", "epsilon", "resize", "interpolation", "data_dir"]))
-    if call.flags.import_module:
-        flags["import_module"] = ",".join(call.flags.import_module)
-    words = [f"--{name}={value}" for name, value in flags.items()]
-    words += ["--skip_broken"] * call.flags.skip_broken
-    return shlex.join(["freqrobust", "evaluate", *words, f"--output_dir={folder / 'evaluate'}"])

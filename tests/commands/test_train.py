@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tf_freqrobust as fr
 from tf_freqrobust.experiments import exposure
@@ -45,6 +46,30 @@ def test_a_restricted_training_is_measured_without_its_restriction(train, freqro
     assert "only its held-out images" in out and exposure.CHOSE_EPOCH in out
     again = fr.results.load("out/evaluate")["adversarial"]
     np.testing.assert_array_equal(again.labels, results["adversarial"].labels)
+
+
+def test_training_a_file_further_says_if_it_has_learned_from_the_held_out_images(
+    freqrobust, colours
+):
+    usual = [f"--data={colours / 'data.npz'}", "--method=standard", "--epochs=1"]
+    usual += ["--validation_steps=2", "--crop=resized_crop", "--epsilon=0"]
+    out = freqrobust("train", *usual, "--width=2", "--output_dir=first").out
+    assert "--resize=imagenet" in out.splitlines()[-1].split()  # As its own measurement had it.
+    for seed, is_seen in (0, False), (1, True):  # Another seed holds other images out.
+        freqrobust(
+            "train", *usual, "--model=first/model.keras", f"--seed={seed}", f"--output_dir={seed}"
+        )
+        for result in fr.results.load(str(seed)).values():
+            assert (exposure.TRAINED_ON in result.notes) == is_seen
+
+
+def test_a_broken_test_image_stops_the_command_like_any_other(train):
+    for folder in ("train/a", "train/b", "test/a", "test/b"):
+        Path("photos", folder).mkdir(parents=True)
+        for name in ("1.png", "2.png"):
+            Image.new("RGB", (8, 8)).save(Path("photos", folder, name))
+    Path("photos/test/a/1.png").write_bytes(b"cut short")
+    assert "test/a/1.png" in train("--data=photos", "--batch_size=2", status=1).err
 
 
 @pytest.fixture

@@ -20,6 +20,11 @@ def flip(images: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return images
 
 
+def default_padding(image_shape: tuple[int, ...]) -> int:
+    """An eighth of the shorter side: the papers' 4 at 32 px."""
+    return max(1, min(image_shape[:2]) // 8)
+
+
 def pad_crop(images: np.ndarray, draws: np.ndarray, padding: int) -> np.ndarray:
     """Shifts each image by up to `padding` pixels an axis, filling with black (He et al., 2016)."""
     count, height, width, channels = images.shape

@@ -68,7 +68,7 @@ class TrainingBatches:
                 f"Got {batch_size}."
             )
         if padding is None:
-            padding = max(1, min(self.source.image_shape[:2]) // 8)
+            padding = augmentation.default_padding(self.source.image_shape)
         self.padding = checks.check_count("padding", padding, minimum=0)
         # A prefetching thread may be an epoch ahead of another.
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
