@@ -48,7 +48,7 @@ def compiled(layer, xla=False):
 def test_every_augmentation_draws_anew_inside_a_compiled_step(rng, name, xla):
     images, labels = rng.random((6, 16, 16, 3), dtype="float32"), np.arange(6, dtype="int32")
     layer = augmentations.create(name, seed=0)
-    assert augmentations.mixes_labels(layer) == augmentations.AUGMENTATIONS[name].mixes_labels
+    assert augmentations.mixes_labels(layer) == (name in {"mixup", "cutmix"})
     if xla and not layer.supports_jit:
         assert name in {"mixup", "cutmix", "augmix", "randaugment"}
         return
@@ -91,7 +91,7 @@ def test_mixed_labels_and_weights_follow_the_pixels(name):
 @pytest.mark.once
 def test_cutout_greys_a_quarter_of_each_image():
     images = np.zeros((4, 32, 32, 3), "float32")
-    outputs = np.asarray(augmentations.create("cutout", (0, 255))(images, training=True))
+    outputs = np.asarray(augmentations.create("cutout", (0, 255), seed=0)(images, training=True))
     np.testing.assert_array_equal(np.mean(outputs == 127.5, axis=(1, 2, 3)), 0.25)
 
 

@@ -42,6 +42,13 @@ def test_the_class_list_travels_inside_a_file_that_plain_keras_loads(tmp_path):
         models.class_names(path)
 
 
+def test_what_is_saved_under_a_tilde_loads_from_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    models.save(sequential(keras.layers.Flatten()), "~/model.keras", NAMES)
+    assert models.class_names("~/model.keras") == NAMES
+
+
 def test_a_failed_save_leaves_the_old_file_whole(tmp_path, monkeypatch):
     def fill_the_disk(path):
         path.write_bytes(b"half")

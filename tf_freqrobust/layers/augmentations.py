@@ -37,7 +37,6 @@ class Augmentation:
 
     label: str
     build: Callable[[ValueRange, Recipe, int | None], keras.Layer]
-    mixes_labels: bool = False
 
 
 def _apr(mode: str) -> Augmentation:
@@ -72,12 +71,10 @@ AUGMENTATIONS = {
     "mixup": Augmentation(
         "Mixup",
         lambda _, recipe, seed: keras.layers.MixUp(recipe.mixup_alpha, seed=seed, dtype="float32"),
-        mixes_labels=True,
     ),
     "cutmix": Augmentation(
         "CutMix",
         lambda _, __, seed: keras.layers.CutMix(factor=(1.0, 1.0), seed=seed, dtype="float32"),
-        mixes_labels=True,
     ),
     "augmix": Augmentation(
         "AugMix",

@@ -27,7 +27,7 @@ def read(architecture: str, weights: str | os.PathLike[str]) -> dict[str, np.nda
     path = _download(HUB_REPOSITORIES[architecture]) if weights == "imagenet" else Path(weights)
     path = path.expanduser()
     try:
-        tensors = safetensors.numpy.load_file(path.expanduser())
+        tensors = safetensors.numpy.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise ValueError(
             f'`weights` must be None, "imagenet" or a safetensors file. Cannot read {path}: {error}'

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import re
 import sys
 import zipfile
@@ -16,8 +15,7 @@ import keras
 import tf_freqrobust.layers  # noqa: F401  (registers our layers with Keras)
 from tf_freqrobust.data import class_lists
 from tf_freqrobust.results import write_atomically
-
-PathLike = str | os.PathLike[str]
+from tf_freqrobust.results.files import PathLike
 
 # Keras passes over members of the archive that it does not know.
 CLASS_LIST_MEMBER = "class_names.json"
@@ -37,7 +35,7 @@ def save(model: keras.Model, path: PathLike, class_names: Sequence[str] | None =
     """
     if Path(path).suffix != ".keras":
         raise ValueError(f"`path` must end in .keras. Got {path}.")
-    with write_atomically(path) as draft:
+    with write_atomically(Path(path).expanduser()) as draft:
         model.save(draft)
         with zipfile.ZipFile(draft, "a") as archive:
             if class_names is not None:

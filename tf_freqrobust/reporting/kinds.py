@@ -18,6 +18,11 @@ class Kind(NamedTuple):
     alone: bool = False
     tabular: bool = False
 
+    @property
+    def encoding(self) -> str:
+        """As PNGs, the photographs would make a report too large to send by mail."""
+        return "jpeg" if self.section == PICTURES else "png"
+
 
 ATTACKS, FREQUENCIES, SHIFTS = "Attacks", "Frequencies", "Corruptions and unknown classes"
 PICTURES, TRAINING = "Examples", "Training"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import matplotlib
 
 from tf_freqrobust.reporting import canvas
-from tf_freqrobust.reporting.kinds import KINDS, OTHER, PICTURES
+from tf_freqrobust.reporting.kinds import KINDS, OTHER
 from tf_freqrobust.reporting.runs import Measure, conditions, first
 from tf_freqrobust.results import Result
 
@@ -50,12 +50,13 @@ def embedded(measure: Measure) -> tuple[str, int]:
     """The measure's figure without a title, as a data URI and its width. Leaves pyplot alone."""
     figure = canvas.Canvas(layout="constrained")
     _draw(figure, measure)
-    # As PNGs, the photographs would make a report too large to send by mail.
-    kind = "jpeg" if KINDS.get(first(measure).kind, OTHER).section == PICTURES else "png"
-    return (
-        f"data:image/{kind};base64,{base64.b64encode(figure.encoded(kind)).decode()}",
-        figure.css_width,
-    )
+    encoding = KINDS.get(first(measure).kind, OTHER).encoding
+    return data_uri(figure.encoded(encoding), encoding), figure.css_width
+
+
+def data_uri(image: bytes, encoding: str) -> str:
+    """A "png" or "jpeg" file as the source of an image in a page."""
+    return f"data:image/{encoding};base64,{base64.b64encode(image).decode()}"
 
 
 def _draw(figure: canvas.Canvas, measure: Measure) -> None:

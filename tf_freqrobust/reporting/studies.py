@@ -1,6 +1,5 @@
 """The report of a study: a claim, the figures that test it, and the work behind them."""
 
-import base64
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -9,8 +8,8 @@ from typing import NamedTuple
 
 import matplotlib
 
-from tf_freqrobust.reporting import canvas, grids, pages, tables
-from tf_freqrobust.reporting.kinds import KINDS, PICTURES
+from tf_freqrobust.reporting import canvas, grids, pages, plots, tables
+from tf_freqrobust.reporting.kinds import KINDS
 from tf_freqrobust.reporting.report import Exhibit
 from tf_freqrobust.reporting.runs import Measure, conditions, first
 from tf_freqrobust.reporting.tables import Table
@@ -84,7 +83,7 @@ def exhibit(name: str, title: str, measure: Measure, directory: Path, command: s
         if result.kind not in grids.STYLES:
             kind = KINDS[result.kind]
             kind.draw(figure, measure if len(measure) > 1 else {"": result})
-            shown.caption, encoding = kind.caption, "jpeg" if kind.section == PICTURES else "png"
+            shown.caption, encoding = kind.caption, kind.encoding
             shown.numbers = None if kind.alone else tables.values(measure)
         elif (style := grids.STYLES[result.kind]).draw:
             style.draw(figure, result)
@@ -95,10 +94,7 @@ def exhibit(name: str, title: str, measure: Measure, directory: Path, command: s
     image = figure.encoded(encoding)
     with write_atomically(directory / "figures" / f"{name}.{encoding}") as draft:
         draft.write_bytes(image)
-    shown.image = (
-        f"data:image/{encoding};base64,{base64.b64encode(image).decode()}",
-        figure.css_width,
-    )
+    shown.image = plots.data_uri(image, encoding), figure.css_width
     return shown
 
 
