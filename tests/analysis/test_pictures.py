@@ -1,4 +1,5 @@
 import tracemalloc
+from concurrent import futures
 
 import keras
 import numpy as np
@@ -191,6 +192,15 @@ class Generated:
         return np.full((128, 128, 1), row % 256, "uint8")
 
 
+class AlwaysAhead(futures.ThreadPoolExecutor):
+    """Holds as much as a prefetching thread ever can, however the threads are scheduled."""
+
+    def submit(self, *arguments):
+        future = super().submit(*arguments)
+        futures.wait([future])
+        return future
+
+
 @pytest.mark.slow
 @pytest.mark.once
 @pytest.mark.parametrize(
@@ -204,7 +214,8 @@ class Generated:
         analysis.amplitude_phase_swap,
     ],
 )
-def test_memory_does_not_grow_with_the_number_of_images(analyse):
+def test_memory_does_not_grow_with_the_number_of_images(analyse, monkeypatch):
+    monkeypatch.setattr("tf_freqrobust.data.streaming.ThreadPoolExecutor", AlwaysAhead)
     model, _ = looking_at(wave((128, 128), (1, 2)))
     peaks = []
     for count in (1024, 4096):

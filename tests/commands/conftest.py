@@ -34,16 +34,23 @@ def freqrobust(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture
 def launch(tmp_path):
-    """Starts a command in a new process. `without` packages cannot be imported."""
+    """Starts a command in a new process. `without` packages cannot be imported.
+
+    `prelude` is code that the process runs first.
+    """
+    # Whoever builds Matplotlib's font cache warns of it, but only if that takes over 5 s.
+    import matplotlib.font_manager  # noqa: F401
+
     started = []
 
-    def start(*arguments, without=(), **variables):
+    def start(*arguments, without=(), prelude="", **variables):
         site = tmp_path / f"site{len(started)}"
         site.mkdir()
         (site / "sitecustomize.py").write_text(
             "from importlib.machinery import PathFinder\n"
             "find = PathFinder.find_spec\n"
             f"PathFinder.find_spec = lambda n, *a: None if n in {list(without)} else find(n, *a)"
+            f"\n{prelude}"
         )
         inherited = os.environ.keys() - {"TF_CPP_MIN_LOG_LEVEL", "MPLBACKEND", "KERAS_BACKEND"}
         started.append(

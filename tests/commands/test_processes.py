@@ -1,17 +1,26 @@
 """Whole commands in processes of their own."""
 
-import json
-import socket
-import time
+import signal
 
 import keras
 import numpy as np
 import pytest
 
 import tf_freqrobust as fr
+from tests.training import programs
 from tf_freqrobust.experiments import demo, workspace
 
 TINY = ["--epochs=1", "--width=2", "--batch_size=16", "--validation_steps=2"]
+DIE_AT_SECOND_SAVE = f"""
+import os, signal, sys
+
+def watch(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith("{workspace.PROGRESS_FILE}"):
+        if os.path.exists(arguments[1]):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(watch)
+"""
 
 
 def succeeded(process):
@@ -55,12 +64,10 @@ def test_an_evaluation_that_is_killed_midway_ends_as_one_left_alone(launch, colo
         np.savez(tmp_path / "many.npz", **{k: np.concatenate([data[k]] * 70) for k in data})
     command = ["evaluate", f"--model={colours / 'model.keras'}", "--data=many.npz", "--samples=all"]
     command += ["--measures=adversarial", "--epsilon=10.25/255", "--output_dir=out"]
-    killed, progress = launch(*command), tmp_path / "out" / workspace.PROGRESS_FILE
-    while killed.poll() is None and not progress.exists():
-        time.sleep(0.01)
-    killed.kill()
-    killed.wait()
-    assert progress.exists() and not (tmp_path / "out/results").exists()
+    assert launch(*command, prelude=DIE_AT_SECOND_SAVE).wait() == -signal.SIGKILL
+    with np.load(tmp_path / "out" / workspace.PROGRESS_FILE) as progress:
+        assert 0 < len(progress["robust"]) < 70 * 90
+    assert not (tmp_path / "out/results").exists()
 
     assert "Resuming" in succeeded(launch(*command))
     expected = np.tile(np.load(colours / "leads.npy") > 20.5, 70)
@@ -100,19 +107,11 @@ def test_custom_layers_on_two_replicas(launch, colours, tmp_path):
 @pytest.mark.slow
 @pytest.mark.tensorflow
 def test_of_two_workers_only_the_chief_reports(launch, colours, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
     command = ["train", f"--data={colours / 'data.npz'}", *TINY, "--method=fgsm_rs"]
-    workers = [
-        launch(
-            *command,
-            "--strategy=multi_worker",
-            "--output_dir=out",
-            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
-        )
-        for index in range(2)
-    ]
-    (chief, errors), (other, _) = (worker.communicate(timeout=600) for worker in workers)
+    command += ["--strategy=multi_worker", "--output_dir=out"]
+    with programs.loopback_cluster(2) as cluster:
+        workers = [launch(*command, **variables) for variables in cluster]
+        (chief, errors), (other, _) = (worker.communicate(timeout=600) for worker in workers)
     assert [worker.returncode for worker in workers] == [0, 0], errors
     assert "Report:" in chief and "Report:" not in other
     assert fr.results.load(tmp_path / "out").keys() == {"adversarial", "history"}

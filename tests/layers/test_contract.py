@@ -165,7 +165,8 @@ def test_replicas_draw_differently():
 import numpy as np, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-import tf_freqrobust as fr
+import keras, tf_freqrobust as fr
+keras.utils.set_random_seed(0)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 images = np.random.default_rng(0).random((8, 8, 8, 3), dtype="float32")
 with strategy.scope():

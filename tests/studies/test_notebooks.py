@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,13 +11,18 @@ def execute(name, folder):
     """Runs a notebook from top to bottom. Returns what it printed, and how many figures it drew."""
     import nbclient
     import nbformat
+    from traitlets.config import Config
 
     notebook = nbformat.read(COLAB / f"{name}.ipynb", as_version=4)
     nbformat.validate(notebook)
     environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
-    nbclient.NotebookClient(notebook, timeout=900, startup_timeout=300).execute(
-        cwd=folder, env=environment
-    )
+    # Over TCP, another process can take the kernel's ports before it binds them. By default,
+    # output that comes 4 s late is dropped.
+    patience = dict.fromkeys(["timeout", "startup_timeout", "iopub_timeout"], 900)
+    with tempfile.TemporaryDirectory() as sockets:  # A socket's path must be short.
+        config = Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"})
+        client = nbclient.NotebookClient(notebook, config=config, **patience)
+        client.execute(cwd=folder, env=environment)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     figures = sum("image/png" in output.get("data", {}) for output in outputs)
     return "".join(output.get("text", "") for output in outputs), figures

@@ -58,35 +58,48 @@ def assert_same_run(directory, other):
 
 
 @contextlib.contextmanager
-def launched(module, *arguments, logs, workers=1):
-    """Starts `python -m tests.training.MODULE`, as a cluster on loopback if there are `workers`."""
+def loopback_cluster(workers):
+    """Each worker's environment variables, with ports that stay reserved during the block.
+
+    A socket that is bound but does not listen keeps the system from handing its port to another
+    process or connection. The worker's server can still bind it, as both set SO_REUSEADDR.
+    """
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.socket()) for _ in range(workers)]
         for each in sockets:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             each.bind(("127.0.0.1", 0))
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]}
+        configs = [
+            {"cluster": cluster, "task": {"type": "worker", "index": index}} if workers > 1 else {}
+            for index in range(workers)
+        ]
+        yield [{"TF_CONFIG": json.dumps(each), "no_grpc_proxy": "127.0.0.1"} for each in configs]
+
+
+@contextlib.contextmanager
+def launched(module, *arguments, logs, workers=1):
+    """Starts `python -m tests.training.MODULE`, as a cluster on loopback if there are `workers`."""
+    command = [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)]
     processes = []
-    try:
-        for index in range(workers):
-            config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
-            environment = os.environ | {"TF_CONFIG": json.dumps(config) if workers > 1 else "{}"}
-            environment |= {"no_grpc_proxy": "127.0.0.1", "CUDA_VISIBLE_DEVICES": ""}
-            command = [sys.executable, "-m", f"tests.training.{module}", *map(str, arguments)]
-            with (logs / f"{index}.log").open("w") as log:
-                processes.append(
-                    subprocess.Popen(
-                        command,
-                        env=environment,
-                        cwd=Path(__file__).parents[2],
-                        stdout=log,
-                        stderr=log,
+    with loopback_cluster(workers) as cluster:
+        try:
+            for index, variables in enumerate(cluster):
+                with (logs / f"{index}.log").open("w") as log:
+                    processes.append(
+                        subprocess.Popen(
+                            command,
+                            env=os.environ | variables | {"CUDA_VISIBLE_DEVICES": ""},
+                            cwd=Path(__file__).parents[2],
+                            stdout=log,
+                            stderr=log,
+                        )
                     )
-                )
-        yield processes
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+            yield processes
+        finally:
+            for process in processes:
+                process.kill()
+                process.wait()
 
 
 def run(module, *arguments, logs, workers=1, status=0):
