@@ -28,12 +28,9 @@ def ours(
     return Outcome(result.robust, result.gradient_passes, result.forward_passes, seconds)
 
 
-def reference(
-    model: keras.Model, data: Any, threat: fr.Threat, batch_size: int, precision: str = "float32"
-) -> Outcome:
-    """Searches in `precision`. The verdicts are in float32."""
+def reference(model: keras.Model, data: Any, threat: fr.Threat, batch_size: int) -> Outcome:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    port = torch_port.tuned_port(model, data[0], precision, device).requires_grad_(False)
+    port = torch_port.tuned_port(model, data[0], device=device).requires_grad_(False)
     images = torch_port.channels_first(data[0]).to(device)
     labels = torch.tensor(data[1], dtype=torch.long, device=device)
     passes = {True: 0, False: 0}
@@ -48,6 +45,5 @@ def reference(
     attacked, _ = suite.run_standard_evaluation(images, labels, batch_size=batch_size)
     seconds = time.perf_counter() - start
     hook.remove()
-    port.precision = "float32"
     robust = (port(attacked).argmax(1) == labels) & (port(images).argmax(1) == labels)
     return Outcome(robust.cpu().numpy(), passes[True], passes[False], seconds)

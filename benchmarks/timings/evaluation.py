@@ -18,23 +18,18 @@ from timings.race import Call, Outcome, Row, Side
 LINF = flags.DEFINE_string("resnet_linf", "0.1/255", "An epsilon that about half survive.")
 L2 = flags.DEFINE_string("resnet_l2", "0.1", "The same under L2.")
 GENTLE = flags.DEFINE_string("resnet_gentle", "0.01/255", "An L-inf epsilon that most survive.")
-BFLOAT16_REFERENCE = flags.DEFINE_bool(
-    "bfloat16_reference", False, "Also runs the reference AutoAttack on ResNet-18 under autocast."
-)
 
 
 def triage_row(subject: Subject, norm: str, epsilon: float) -> Row:
     # Nothing survives a smoke test's threat, so that the reference ends after its first attack.
     threat = fr.Threat(norm, sized(epsilon, 0.9 if norm == "linf" else 20))
 
-    def reference(precision: str) -> Call:
-        arguments = subject.model, subject.data, threat, subject.peer_batch_size, precision
-        return lambda: _counted(attack_runs.reference(*arguments))
+    def reference() -> Outcome:
+        size = subject.peer_batch_size
+        return _counted(attack_runs.reference(subject.model, subject.data, threat, size))
 
-    sides = _our_sides(subject, threat, fr.attacks.Triage()) + [
-        Side(named("AutoAttack", precision), partial(reference, precision), precision, False)
-        for precision in (subject.precisions if BFLOAT16_REFERENCE.value else ["float32"])
-    ]
+    sides = _our_sides(subject, threat, {"float32": fr.attacks.Triage()})
+    sides.append(Side("AutoAttack", lambda: reference, "float32", repeats=False))
     return _row(f"Triage, {threat}", "30x", subject, sides)
 
 
@@ -46,7 +41,7 @@ def pgd_row(subject: Subject, epsilon: float) -> Row:
         survivors = peer(subject, precision, epsilon, attack)
         return lambda: Outcome(f"{survivors()} robust", passes=passes)
 
-    sides = _our_sides(subject, threat, attack) + [
+    sides = _our_sides(subject, threat, subject.variants(attack)) + [
         Side(named(name, precision), partial(prepare, peer, precision), precision, repeats)
         for precision in subject.precisions
         for name, peer, repeats in (
@@ -64,12 +59,14 @@ def _row(work: str, target: str, subject: Subject, sides: list[Side]) -> Row:
     return Row(f"{work}: {subject}", target, sides, len(subject.images), subject.flops, rounds)
 
 
-def _our_sides(subject: Subject, threat: fr.Threat, attack: fr.attacks.Attack) -> list[Side]:
-    def prepare(options: dict[str, str]) -> Call:
-        run = partial(attack_runs.ours, subject.copy(), subject.data, threat, attack, **options)
+def _our_sides(
+    subject: Subject, threat: fr.Threat, attacks: dict[str, fr.attacks.Attack]
+) -> list[Side]:
+    def prepare(attack: fr.attacks.Attack) -> Call:
+        run = partial(attack_runs.ours, subject.copy(), subject.data, threat, attack)
         return lambda: _counted(run(allow_chance=inputs.SMOKE.value))
 
-    return [Side(name, partial(prepare, options)) for name, options in subject.searches.items()]
+    return [Side(name, partial(prepare, attack)) for name, attack in attacks.items()]
 
 
 def _counted(run: attack_runs.Outcome) -> Outcome:

@@ -47,11 +47,6 @@ class Subject:
         return ("float32", "bfloat16") if self.large else ("float32",)
 
     @property
-    def searches(self) -> dict[str, dict[str, str]]:
-        """The options of each side of ours that attacks."""
-        return {"default": {}} | ({"float32": {"search_dtype": "float32"}} if self.large else {})
-
-    @property
     def flops(self) -> int:
         """Of the convolutions and dense layers, for one image."""
         return sum(
@@ -59,6 +54,10 @@ class Subject:
             for layer in self.model.layers
             if hasattr(layer, "kernel")
         )
+
+    def variants(self, attack: fr.attacks.PGD) -> dict[str, fr.attacks.PGD]:
+        """The attack of each side of ours, by the precision of its gradients."""
+        return {p: dataclasses.replace(attack, gradient_dtype=p) for p in self.precisions}
 
     def copy(self, precision: str = "float32") -> keras.Model:
         """The same weights in a model for which nothing has been traced."""
@@ -112,6 +111,7 @@ def untrained(large: bool, count: int) -> Subject:
 
 
 def _stand_in() -> keras.Model:
+    keras.utils.set_random_seed(0)
     return fr.models.wide_resnet(width=4, depth=10)
 
 

@@ -93,7 +93,7 @@ def _row(
         port, batches = peers.port(subject), peers.torch_batches(subject, subject.peer_batch_size)
         return torch.inference_mode()(lambda: outcome(loop(port, batches)))
 
-    sides = [Side("default", prepare_ours), Side("PyTorch", prepare_loop, "float32")]
+    sides = [Side("float32", prepare_ours), Side("PyTorch", prepare_loop, "float32")]
     rounds = 1 if subject.large else 2
     return Row(f"{work}: {subject}", "2x", sides, passes, subject.flops, rounds, tolerance or 0)
 

@@ -59,8 +59,12 @@ def training_row(method: str, large: bool) -> Row:
         sides = [Side(precision, partial(_ours, job, precision)) for precision in precisions]
         libraries = {"PyTorch": _pytorch}
     else:
-        searches = job.subject.searches.items()
-        sides = [Side(name, partial(_ours, job, **options)) for name, options in searches]
+        sides = [
+            Side(name, partial(_ours, dataclasses.replace(job, attack=attack)))
+            for name, attack in job.subject.variants(job.attack).items()
+        ]
+        if large:  # What the peers' autocast does: the update is in bfloat16 too.
+            sides.append(Side("`mixed_bfloat16` model", partial(_ours, job, "bfloat16")))
         libraries = {"torchattacks": _pytorch, "ART": _art}
     sides += [
         Side(named(name, precision), partial(peer, job, precision), precision)
@@ -85,13 +89,13 @@ def overhead_row() -> Row:
     return job.row("What a band adds to", "under 5%", sides, overhead=True)
 
 
-def _ours(job: Job, precision: str = "float32", **options: str) -> Call:
+def _ours(job: Job, precision: str = "float32") -> Call:
     build = {
         "PGD": partial(fr.AdversarialTrainer, attack=job.attack),
         "TRADES": partial(fr.TradesTrainer, beta=BETA, attack=job.attack),
         "Free": partial(fr.FreeTrainer, replays=job.replays),
     }[job.method]
-    trainer = build(job.subject.copy(precision), job.threat, **options)
+    trainer = build(job.subject.copy(precision), job.threat)
     trainer.compile(keras.optimizers.SGD(LEARNING_RATE, MOMENTUM))
     fit = partial(trainer.fit, batch_size=job.batch_size, shuffle=False, verbose=0)
     return lambda: job.outcome(fit(*job.subject.data).history["loss"][0])
