@@ -14,12 +14,10 @@ def test_ten_kills_at_random_moments(tmp_path):
     alone, killed, epochs = tmp_path / "alone", tmp_path / "killed", 40
     programs.run("doomed", alone, epochs, logs=tmp_path)
     rng = np.random.default_rng(0)
-    torn = set()
-    for kill in range(10):
-        death = ("save", 3 + kill // 2) if kill % 2 else ("time", rng.uniform(0, 2))
-        programs.run("doomed", killed, epochs, *death, logs=tmp_path, status=-signal.SIGKILL)
-        torn |= {draft.name.split(".")[1].split("-")[0] for draft in killed.rglob("*.partial*")}
-    assert {"epoch", "last"} <= torn
+    for stem in ("epoch", "last", "history", "last", "epoch"):
+        for death in (("time", rng.uniform(0, 2)), ("save", stem)):
+            programs.run("doomed", killed, epochs, *death, logs=tmp_path, status=-signal.SIGKILL)
+        assert list(killed.rglob(f".{stem}*.partial*"))
     programs.run("doomed", killed, epochs, logs=tmp_path)
     programs.assert_same_run(killed, alone)
 
