@@ -43,12 +43,17 @@ def test_a_dataset_gives_the_same_as_arrays(case, threat):
     import tensorflow as tf
 
     batches = tf.data.Dataset.from_tensor_slices(case.data).batch(7)
-    only_once = iter(list(batches))
-    dataset = tf.data.Dataset.from_generator(
-        lambda: only_once, output_signature=batches.element_spec
-    )
-    result = fr.evaluate(case.model, dataset, threat, EXACT)
+
+    def only_once():
+        parts = iter(list(batches))
+        return tf.data.Dataset.from_generator(lambda: parts, output_signature=batches.element_spec)
+
+    result = fr.evaluate(case.model, only_once(), threat, EXACT)
     np.testing.assert_array_equal(result.robust, case.split()[1] > 1)
+    views = fr.analysis.noise_gradient_views(case.model, only_once(), threat)
+    scores = fr.evaluate_ood(case.model, only_once(), only_once()).arrays
+    assert views[0].count == len(scores["in_correct"]) == len(case.labels)
+    assert scores["in_scores"].shape == scores["out_scores"].shape
 
 
 @pytest.mark.tensorflow

@@ -1,6 +1,6 @@
 """The spectrum of a model's gradient under attack."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -11,7 +11,7 @@ from tf_freqrobust.analysis.measurement import AttackMeasurement, weighted
 from tf_freqrobust.attacks import PGD, Attack
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
-from tf_freqrobust.data import checks, streaming
+from tf_freqrobust.data import checks
 from tf_freqrobust.frequency.dct import BLOCK, ZIGZAG, block_frequencies, dct2
 from tf_freqrobust.results import Axis, Result
 from tf_freqrobust.threat import Threat
@@ -50,7 +50,7 @@ def noise_gradients(
     """
     checks.check_choice("block_size", block_size, (None, BLOCK))
     measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
-    return _measure(measurement, [_View(block_size, per_class)])[0]
+    return _measure(measurement, lambda _: [_View(block_size, per_class)])[0]
 
 
 def noise_gradient_views(
@@ -67,15 +67,17 @@ def noise_gradient_views(
     The classes' spectra are those of the whole image for up to 20 classes, and else of blocks.
     """
     measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
-    measurement.runner.judge(next(streaming.stream(data, 1, threat.value_range))[0])
-    class_blocks = None if measurement.runner.classes <= _MOST_WHOLE_CLASS_MAPS else BLOCK
-    return _measure(
-        measurement, [_View(None, False), _View(BLOCK, False), _View(class_blocks, True)]
-    )
+
+    def views(classes: int) -> list[_View]:
+        class_blocks = None if classes <= _MOST_WHOLE_CLASS_MAPS else BLOCK
+        return [_View(None, False), _View(BLOCK, False), _View(class_blocks, True)]
+
+    return _measure(measurement, views)
 
 
-def _measure(measurement: AttackMeasurement, views: Sequence[_View]) -> list[Result]:
-    sums: dict[_View, dict[int, np.ndarray]] = {view: {} for view in views}
+def _measure(measurement: AttackMeasurement, views: Callable[[int], list[_View]]) -> list[Result]:
+    """The views depend on the number of classes, which the first images reveal."""
+    sums: dict[_View, dict[int, np.ndarray]] = {}
     seen, flat = [], 0
     for first, images, labels in measurement.pools("Noise gradients"):
         rows = (
@@ -85,7 +87,8 @@ def _measure(measurement: AttackMeasurement, views: Sequence[_View]) -> list[Res
         whole, blocks = measurement.runner.map(_spectra, rows)
         if not np.isfinite(whole).all():
             raise ValueError("The model's gradient holds NaN or infinity, so it has no spectrum.")
-        for view, totals in sums.items():
+        for view in views(measurement.runner.classes):
+            totals = sums.setdefault(view, {})
             spectra = _block_means(blocks) if view.block_size else whole
             groups = labels * view.per_class
             for group in np.unique(groups).tolist():
@@ -96,7 +99,9 @@ def _measure(measurement: AttackMeasurement, views: Sequence[_View]) -> list[Res
         measurement.notes.append(
             f"The gradient is zero on {flat:,} of the images, so their spectrum says nothing."
         )
-    return [_result(measurement, view, sums[view], np.concatenate(seen)) for view in views]
+    return [
+        _result(measurement, *view_and_sums, np.concatenate(seen)) for view_and_sums in sums.items()
+    ]
 
 
 def _spectra(classifier: Classifier, rows: tuple[Tensor, Tensor], _: None) -> list[Tensor]:

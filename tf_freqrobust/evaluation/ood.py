@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from tf_freqrobust import metrics
-from tf_freqrobust.data import checks, describe, stream
+from tf_freqrobust.data import checks, describe
 from tf_freqrobust.evaluation import sanity
 from tf_freqrobust.results import Axis, Result
 from tf_freqrobust.runner import Runner
@@ -24,6 +24,7 @@ class _Scored(NamedTuple):
     correct: np.ndarray
     labels: np.ndarray
     predicted: np.ndarray
+    image_shape: tuple[int, ...]
 
 
 def evaluate_ood(
@@ -58,15 +59,14 @@ def evaluate_ood(
     >>> fr.evaluate_ood(model, (primaries, np.arange(3)), greys).values[0].tolist()
     [1.0, 1.0, 0.0, 1.0, 1.0]
     """
-    _check_same_shape(data, ood_data, value_range)
     origins = {"data": describe(data)[2], "ood_data": describe(ood_data)[2]}
     runner = Runner(model, value_range=value_range, **runner_options)
-    inside = _score(runner, data, "Known classes", labelled=True)
+    inside = _score(runner, data, "Known classes")
     sanity.check_class_names(data, runner.classes)
     if not allow_chance:
         answers = (part.tolist() for part in (inside.labels, inside.correct, inside.predicted))
         sanity.check_above_chance(sanity.Answers(*answers), runner)
-    outside = _score(runner, ood_data, "Unknown classes", labelled=False)
+    outside = _score(runner, ood_data, "Unknown classes", known=inside)
     notes = list(runner.notes)
 
     # A single output z stands for the logits 0 and z. Its confidence is |z|, not max(0, z).
@@ -110,29 +110,23 @@ def evaluate_ood(
     )
 
 
-def _check_same_shape(data: Any, ood_data: Any, value_range: checks.ValueRange) -> None:
-    """A model that takes any size could tell the two sets apart by their size alone."""
-    known, unknown = (
-        next(stream(images, 1, value_range, labelled=False))[0].shape[1:]
-        for images in (data, ood_data)
-    )
-    if known != unknown:
-        raise ValueError(
-            f"`ood_data` must have the image shape of `data`, {known}. Got {unknown}. Resize it, "
-            "or pass `image_size` and `channels` to `fr.data.load`."
-        )
-
-
-def _score(runner: Runner, data: Any, description: str, *, labelled: bool) -> _Scored:
+def _score(runner: Runner, data: Any, description: str, known: _Scored | None = None) -> _Scored:
     parts = []
-    for images, labels in runner.batches(data, description, labelled=labelled):
+    for images, labels in runner.batches(data, description, labelled=known is None):
+        # A model that takes any size could tell the two sets apart by their size alone.
+        if known is not None and images.shape[1:] != known.image_shape:
+            raise ValueError(
+                f"`ood_data` must have the image shape of `data`, {known.image_shape}. Got "
+                f"{images.shape[1:]}. Resize it, or pass `image_size` and `channels` to "
+                "`fr.data.load`."
+            )
         verdicts = runner.judge(images)
         logits = verdicts.logits.astype(np.float64)
         log_odds = np.where((verdicts.draws < 0).any(axis=1), np.nan, _top_log_odds(logits))
         correct = verdicts.chose(labels) & ~np.isnan(log_odds)
         scores = log_odds, logits.max(axis=1), logits[:, 0].copy()
         parts.append((*scores, correct, labels, logits.argmax(axis=1)))
-    return _Scored(*map(np.concatenate, zip(*parts, strict=True)))
+    return _Scored._make([*map(np.concatenate, zip(*parts, strict=True)), images.shape[1:]])
 
 
 def _top_log_odds(logits: np.ndarray) -> np.ndarray:
