@@ -136,6 +136,19 @@ def test_an_attack_of_the_users_own_cannot_cheat(net):
         fr.evaluate(model, (images, labels), Threat("linf", 0.01), Cheat(np.nan), batch_size=8)
 
 
+@pytest.mark.parametrize("slip", ["returned a value", "submitted images"])
+def test_an_attack_that_hands_in_images_is_refused(slip):
+    class Slip(Attack):
+        def run(self, search):
+            rows = search.survivors.tolist()
+            found = search.images[rows] + search.random_starts(rows)
+            return found if slip == "returned a value" else search.submit(rows, found)
+
+    case = linear.Case(classes=2, count=8)
+    with pytest.raises(ValueError, match=slip):
+        fr.evaluate(case.model, case.data, Threat("linf", 0.01), Slip())
+
+
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(("norm", "order", "epsilon"), [("linf", np.inf, 0.03), ("l2", 2, 0.5)])
 def test_the_trainers_pgd_is_cleverhans_pgd(net, norm, order, epsilon):

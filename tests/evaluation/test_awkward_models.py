@@ -204,10 +204,20 @@ def test_a_squash_that_does_not_give_the_outputs_is_left_alone(case):
     assert not result.notes
 
 
-def test_other_flat_outputs_are_refused(case):
+@pytest.mark.parametrize("classes", [2, 4])
+def test_other_flat_outputs_are_refused_however_alike_the_images(classes):
+    case = linear.Case(classes=classes, count=24)
     model = Wrapped(saturated(case, None), after=lambda z: ops.log(ops.softmax(z) + 1e-8))
-    with pytest.raises(ValueError, match="saturated"):
-        run(case, model, PGD())
+    images, labels = case.data
+    for rows in (slice(None), labels == labels[0], slice(1)):
+        with pytest.raises(ValueError, match="saturated"):
+            fr.evaluate(model, (images[rows], labels[rows]), fr.Threat("linf", 0.01), PGD())
+
+
+def test_a_constant_model_is_not_taken_for_a_saturated_one(case):
+    model = Wrapped(case.model, after=lambda z: 0 * z[:, :2] + np.array([2, 0], "float32"))
+    data = case.images[:4], [0, 0, 0, 1]
+    assert fr.evaluate(model, data, fr.Threat("linf", 0.01), PGD()).robust_accuracy == 0.75
 
 
 def test_every_measure_notices_a_missing_gradient(case):

@@ -8,8 +8,9 @@ import numpy as np
 
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
+from tf_freqrobust.attacks.saturation import check_unsaturated
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.classifier import SMALLEST_PROBABILITY, Classifier
+from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.runner import Runner
 from tf_freqrobust.threat import Geometry, Threat
 
@@ -98,11 +99,16 @@ class Search:
         self._stage = type(attack).__name__
         if len(self.survivors) and self.threat.epsilon:
             known = self.without_gradient
-            attack.run(self)
+            if attack.run(self) is not None:  # type: ignore[func-returns-value]
+                raise ValueError(
+                    f"{self._stage}.run returned a value, which nothing would judge. "
+                    "Hand perturbations to `search.submit(rows, delta)`."
+                )
             self.settle()
-            self._check_unsaturated()
+            stuck = self.without_gradient
+            check_unsaturated(self.runner, self.images, self.clean_logits, stuck, ~self.broken)
             if not self.threat.restriction:  # A model may rightly ignore a band.
-                self.report(_NO_GRADIENT, (self.without_gradient & ~known).sum())
+                self.report(_NO_GRADIENT, (stuck & ~known).sum())
 
     def note_moves(self, rows: np.ndarray, moves: np.ndarray) -> None:
         """Takes note of how far a run of gradient steps has carried each row."""
@@ -155,7 +161,7 @@ class Search:
     def uniform(self, rows: np.ndarray, shape: tuple[int, ...], *keys: Any) -> np.ndarray:
         """Numbers in [-1, 1] for each row, whatever batch it is in. Keys may differ by row."""
         noise = np.empty((len(rows), *shape), "float32")
-        row_keys = np.stack(np.broadcast_arrays(rows + self.first_index, *keys), axis=1)
+        row_keys = np.stack(np.broadcast_arrays(np.add(rows, self.first_index), *keys), axis=1)
         for row_noise, key in zip(noise, row_keys.tolist(), strict=True):
             self.generator(*key).random(dtype="float32", out=row_noise)
         return 2 * noise - 1
@@ -177,16 +183,24 @@ class Search:
 
     def submit(self, rows: np.ndarray, delta: np.ndarray) -> None:
         """Brings perturbations into the threat, and keeps the best that the model confirms."""
+        rows, delta = np.asarray(rows), np.asarray(delta)
         if not len(rows):
             return
-        if np.shape(delta) != (len(rows), *self.images.shape[1:]):
+        if delta.shape != (len(rows), *self.images.shape[1:]):
             raise ValueError(
                 f"An attack must submit one perturbation of shape {self.images.shape[1:]} for "
-                f"each of its {len(rows)} rows. Got shape {np.shape(delta)}."
+                f"each of its {len(rows)} rows. Got shape {delta.shape}."
             )
         if not np.isfinite(delta).all():  # Passing over it would count the example as robust.
             raise ValueError(f"The attack's stage {self._stage} submitted NaN or infinity.")
-        images = self.runner.map(_hold, (self.images[rows], delta), self.geometry)
+        clean = self.images[rows]
+        is_outside = np.abs(delta).max() > 2 * self.threat.radius
+        if is_outside and np.abs(delta - clean).sum() < np.abs(delta).sum() / 2:
+            raise ValueError(
+                f"{self._stage} submitted images, but `submit` takes perturbations. "
+                "Subtract `search.images[rows]`."
+            )
+        images = self.runner.map(_hold, (clean, delta), self.geometry)
         verdicts = self.runner.judge(images)
         if self.targets is None:
             success = ~verdicts.chose(self.labels[rows])
@@ -209,24 +223,6 @@ class Search:
         rows = np.flatnonzero(~self._judged)
         self._odds[rows] = -np.inf
         self.submit(rows, self._delta[rows])
-
-    def _check_unsaturated(self) -> None:
-        """A flat top hides from every attack, black-box ones too, how near the boundary is."""
-        ranked = np.sort(self.clean_logits, axis=1)
-        lowest, runner_up, top = ranked[:, 0], ranked[:, -2], ranked[:, -1]
-        flat = self.without_gradient & (lowest == runner_up) & (runner_up < top)
-        flat &= np.any(self.clean_logits != self.clean_logits[0])  # Constant logits hide nothing.
-        if self.runner.findings.classifier.probabilities:
-            flat |= runner_up < np.log(SMALLEST_PROBABILITY) + 1
-        elif self.runner.classes == 2:  # With no other wrong class to tie with, examples must tie.
-            _, kinds, counts = np.unique(top - runner_up, return_inverse=True, return_counts=True)
-            flat &= counts[kinds] > max(1, len(top) / 4)
-        if count := np.count_nonzero(flat & ~self.broken):
-            raise ValueError(
-                f"The model's outputs are saturated on {count} of the images, as probabilities of "
-                "exactly 0 and 1 are. That hides from every attack how near they are to breaking. "
-                "Make it return logits, or end it in a softmax or sigmoid."
-            )
 
     def _keep(self, rows: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Which candidates are their example's best so far. Notes their odds."""

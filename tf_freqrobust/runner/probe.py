@@ -64,6 +64,13 @@ def agree(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
     return same_shape and bool(np.abs(first - second).max() <= tolerance * np.abs(first).max())
 
 
+def wild_images(images: np.ndarray) -> np.ndarray:
+    """Noise far outside the images' range, in opposite pairs. It drives outputs to their ends."""
+    shape = (IMAGES, *images.shape[1:])
+    noise = np.random.default_rng(0).normal(0, 1e3 * (1 + np.abs(images).max()), shape)
+    return np.concatenate([noise, -noise], dtype="float32")
+
+
 def _explains(prediction: Prediction) -> bool:
     """Whether the outputs are the squashed logits, and not merely computed after a squash."""
     outputs = prediction.outputs.reshape(len(prediction.outputs), -1)
@@ -85,6 +92,5 @@ def _are_probabilities(
     if outputs.size > len(outputs):
         return bool(np.all(np.abs(outputs.sum(axis=1) - 1) < 0.02))
     # A single logit can lie in [0, 1] by chance, but hardly on many images, some of them wild.
-    wild = np.random.default_rng(0).normal(0, 1e3 * (1 + images.max()), images[:IMAGES].shape)
-    more = predict(classifier, np.concatenate([images, wild, -wild], dtype="float32")).outputs
+    more = predict(classifier, np.concatenate([images, wild_images(images)])).outputs
     return bool(np.any(more > 0) and not np.any((more < 0) | (more > 1)))
