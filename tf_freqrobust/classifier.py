@@ -1,5 +1,6 @@
 """Any Keras classifier as a function from images to float32 logits, for compiled code."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from tf_freqrobust import backend
+from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.backend import Tensor
 
 SMALLEST_PROBABILITY = 1e-36
@@ -32,16 +33,22 @@ class Classifier:
             through, as an ensemble's mean is. Their logarithms then serve as logits.
         draws: Logits and gradients are means over this many calls, for random models.
         looks_through: False where the model's last softmax or sigmoid does not give its outputs.
+        gradient_scope: What gradients are traced in. `hastened` sets it.
     """
 
     model: keras.Layer
     probabilities: bool = False
     draws: int = 1
     looks_through: bool = True
+    gradient_scope: shortcuts.Scope = contextlib.nullcontext
 
     @property
     def single_draw(self) -> "Classifier":
         return dataclasses.replace(self, draws=1)
+
+    def hastened(self, dtype: str = "float32") -> "Classifier":
+        """The same with cheaper gradients, for as long as the weights stay as they are."""
+        return dataclasses.replace(self, gradient_scope=shortcuts.prepare(self.model, dtype))
 
     def predict(self, images: Tensor, training: bool = False) -> Prediction:
         """One plain call of the model."""
@@ -73,7 +80,8 @@ class Classifier:
 
         def one_draw(draw: Tensor) -> tuple[Tensor, Tensor]:
             def losses(inputs: Tensor) -> tuple[Tensor, Tensor]:
-                logits = self._draw_logits(inputs, draw)
+                with self.gradient_scope():
+                    logits = self._draw_logits(inputs, draw)
                 return loss(logits), logits
 
             return backend.input_gradient(losses, images)

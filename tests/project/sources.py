@@ -13,7 +13,7 @@ SOURCES = sorted([*(ROOT / PACKAGE).rglob("*.py"), *(ROOT / "experiments").rglob
 
 ROWS = [
     ["backend"],
-    ["frequency", "results", "metrics"],
+    ["frequency", "results", "metrics", "shortcuts"],
     ["threat", "layers", "data", "distribute", "classifier"],
     ["runner", "models", "corruptions"],
     ["attacks"],

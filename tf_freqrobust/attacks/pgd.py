@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from keras import ops
 
-from tf_freqrobust import backend
+from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.attack import Attack, check_positive
 from tf_freqrobust.attacks.losses import Loss, Objective
@@ -69,6 +69,9 @@ class PGD(Attack):
         restarts: Runs in all. Each attacks only what the earlier ones left.
         loss: "ce" (cross-entropy), "margin" or "dlr".
         target_classes: If above 0, there is a run toward each of that many likeliest wrong classes.
+        gradient_dtype: "bfloat16" runs a model's convolutions in it, which is faster on hardware
+            that has it, and slightly weaker. The model itself still judges, and an evaluation
+            takes the last fifth of the steps in float32.
     """
 
     steps: int = 10
@@ -77,6 +80,7 @@ class PGD(Attack):
     restarts: int = 1
     loss: str = "ce"
     target_classes: int = 0
+    gradient_dtype: str = "float32"
 
     takes_targets: ClassVar[bool] = True
 
@@ -86,9 +90,11 @@ class PGD(Attack):
         check_count("restarts", self.restarts)
         check_choice("loss", self.loss, losses.NAMES)
         check_count("target_classes", self.target_classes, minimum=0)
+        check_choice("gradient_dtype", self.gradient_dtype, shortcuts.DTYPES)
 
     def run(self, search: Search) -> None:
         ascent = _Ascent(search.objective(self.loss), float(self.relative_step))
+        rough_steps = 0 if self.gradient_dtype == "float32" else self.steps * 4 // 5
         for rows, targets, key in attempts(search, self.restarts, self.target_classes):
             # Restarts from the image itself would all be the same run.
             if self.random_start or key[0]:
@@ -96,7 +102,9 @@ class PGD(Attack):
             else:
                 start = np.zeros_like(search.images[rows])
             run = Run(search, rows, AscentState.at(search, start), targets)
-            for stretch in stretches(0, self.steps):
+            for stretch in stretches(0, rough_steps):
+                run.advance(ascent, *stretch, self.gradient_dtype)
+            for stretch in stretches(rough_steps, self.steps):
                 run.advance(ascent, *stretch)
             last = run.rows, run.state.position.delta
             search.note_moves(run.rows, last[1] - start[np.searchsorted(rows, run.rows)])
@@ -122,6 +130,7 @@ class PGD(Attack):
                 f"Training climbs the trainer's own loss, untargeted, but got {self}. "
                 "Leave `loss` and `target_classes` at their defaults."
             )
+        classifier = classifier.hastened(self.gradient_dtype)
 
         def climb(delta: Tensor) -> Tensor:
             def step(_: Tensor, position: Position) -> Position:

@@ -106,14 +106,13 @@ class Run:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def advance(self, algorithm: Algorithm, start: int, stop: int) -> None:
-        """Runs these iterations, then drops every row whose example is broken."""
+    def advance(self, algorithm: Algorithm, start: int, stop: int, dtype: str = "float32") -> None:
+        """Runs these iterations, with gradients in `dtype`, then drops the rows that are broken."""
         if not len(self):
             return
         search, (gradients, forwards) = self.search, algorithm.passes
-        self.state = search.runner.map(
-            _advance, (self.examples, self.state), (algorithm, search.geometry, start, stop)
-        )
+        shared = algorithm, search.geometry, start, stop, dtype
+        self.state = search.runner.map(_advance, (self.examples, self.state), shared)
         work = len(self) * (stop - start)
         search.spend(gradients * work, forwards * work)
         # A random model's boundary is blurred, so the search goes on as far past it as it can.
@@ -153,6 +152,6 @@ def stretches(
 
 
 def _advance(classifier: Classifier, rows: tuple[Examples, Any], shared: tuple[Any, ...]) -> Any:
-    (examples, state), (algorithm, geometry, start, stop) = rows, shared
-    scene = Scene(classifier, geometry, examples)
+    (examples, state), (algorithm, geometry, start, stop, dtype) = rows, shared
+    scene = Scene(classifier.hastened(dtype), geometry, examples)
     return backend.loop(start, stop, lambda i, state: algorithm.step(scene, state, i), state)

@@ -20,12 +20,14 @@ else:
 
 Program = _active.Program
 call_unsquashed = _active.call_unsquashed
+compiled = _active.compiled
 exact_matmul = _active.exact_matmul
 has_accelerator = _active.has_accelerator
 inference_scope = _active.inference_scope
 input_gradient = _active.input_gradient
 placement = _active.placement
 replica_seed = _active.replica_seed
+space_to_depth = _active.space_to_depth
 uniform = _active.uniform
 
 
@@ -53,4 +55,4 @@ def loop(
         return [_active.shaped_like(new, old) for new, old in zip(moved, tensors, strict=True)]
 
     tensors = [leaf for leaf in leaves if leaf is not None]
-    return packed(keras.ops.fori_loop(start, stop, flat_body, tensors))
+    return packed(keras.ops.fori_loop(start, stop, _active.loop_body(flat_body), tensors))

@@ -1,6 +1,7 @@
 """Gradients, compilation and devices on JAX."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
@@ -16,6 +17,23 @@ from tf_freqrobust.backend.shared import Placement, seed_variables
 def has_accelerator() -> bool:
     """Whether a GPU or TPU does the computing."""
     return jax.default_backend() != "cpu"
+
+
+def space_to_depth(images: jax.Array, size: int) -> jax.Array:
+    """Turns each square of size x size pixels into the channels of one pixel."""
+    count, height, width, _ = images.shape
+    squares = images.reshape(count, height // size, size, width // size, -1).swapaxes(2, 3)
+    return squares.reshape(*squares.shape[:3], -1)
+
+
+def compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """`function(images, *arrays, **settings)` as one program. The settings are hashable."""
+    return jax.jit(function, static_argnames=inspect.getfullargspec(function).kwonlyargs)
+
+
+def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
+    """The body itself."""
+    return body
 
 
 def exact_matmul(left: jax.Array, right: jax.Array) -> jax.Array:

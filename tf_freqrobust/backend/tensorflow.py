@@ -1,6 +1,7 @@
 """Gradients, compilation and replicas on TensorFlow."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,37 @@ _TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze", "Maximum", "Minimu
 def has_accelerator() -> bool:
     """Whether a GPU or TPU is visible. Asking this way does not start the runtime."""
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+def space_to_depth(images: tf.Tensor, size: int) -> tf.Tensor:
+    """Turns each square of size x size pixels into the channels of one pixel."""
+    return tf.nn.space_to_depth(images, size)
+
+
+def compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """Runs eager calls of `function(images, *arrays, **settings)` as one graph for each image size.
+
+    The arrays are float32, and the settings hashable.
+    """
+
+    @functools.lru_cache(maxsize=64)
+    def graph(shapes: tuple[tuple[int | None, ...], ...], **settings: Any) -> Any:
+        traced = tf.function(lambda *arrays: function(*arrays, **settings), autograph=False)
+        return traced.get_concrete_function(*map(tf.TensorSpec, shapes))
+
+    @functools.wraps(function)
+    def call(images: tf.Tensor, *arrays: Any, **settings: Any) -> tf.Tensor:
+        if not tf.executing_eagerly():
+            return function(images, *arrays, **settings)
+        shapes = (None, *images.shape[1:]), *map(np.shape, arrays)
+        return graph(shapes, **settings)(images, *map(tf.constant, arrays))
+
+    return call
+
+
+def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps the body a graph of its own. In a cycle, max pooling's gradient misses oneDNN."""
+    return tf.function(body, autograph=False, experimental_attributes={"_noinline": True})
 
 
 def exact_matmul(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

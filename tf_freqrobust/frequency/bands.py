@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency.blocks import as_images
 from tf_freqrobust.frequency.dct import ZIGZAG
@@ -107,7 +108,8 @@ class Band:
 
     def filter(self, images: Tensor) -> Tensor:
         """The orthogonal projection of the images onto the band, in float32."""
-        return project(self.projector(), as_images(images))
+        projector = self.projector()
+        return _filter(as_images(images), *projector, kind=type(projector))
 
     def __iter__(self) -> Iterator[int]:
         if self.is_radial:
@@ -199,3 +201,8 @@ class BandMix:
     def __str__(self) -> str:
         terms = zip(self.weights, self.bands, strict=True)
         return " + ".join(f"{weight:.3g} x {band}" for weight, band in terms)
+
+
+@backend.compiled
+def _filter(images: Tensor, *fields: Tensor, kind: type[Projector]) -> Tensor:
+    return project(kind(*fields), images)

@@ -81,8 +81,9 @@ class Blocks:
             grid = ops.transpose(blocks, (0, 3, 1, 4, 2))
             regions.append(ops.reshape(grid, (self._batch, height, width, self._channels)))
         across = len(self._columns)
-        return _join([_join(regions[i : i + across], 2) for i in range(0, len(regions), across)], 1)
+        return join([join(regions[i : i + across], 2) for i in range(0, len(regions), across)], 1)
 
 
-def _join(pieces: list[Tensor], axis: int) -> Tensor:
+def join(pieces: list[Tensor], axis: int) -> Tensor:
+    """Concatenates, without the copy that a single piece would cost."""
     return pieces[0] if len(pieces) == 1 else ops.concatenate(pieces, axis)

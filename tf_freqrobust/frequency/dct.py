@@ -4,13 +4,15 @@ import numbers
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 from keras import ops
 
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.frequency.blocks import Blocks, Size, as_images, runs
+from tf_freqrobust.frequency.blocks import Run, Size, as_images, join, runs
 
 BLOCK = 8
+_NARROW, _SHORT = 4, 48
 
 
 def _zigzag() -> np.ndarray:
@@ -33,12 +35,13 @@ def dct2(images: Tensor, block_size: int | None = BLOCK) -> Tensor:
     >>> round(float(dct2(np.ones((1, 8, 8, 1)))[0, 0, 0, 0]), 4)
     8.0
     """
-    return _transform(as_images(images), block_size, inverse=False)
+    return _transform(as_images(images), block_size=check_block_size(block_size), inverse=False)
 
 
 def idct2(coefficients: Tensor, block_size: int | None = BLOCK) -> Tensor:
     """The inverse of `dct2` with the same `block_size`."""
-    return _transform(as_images(coefficients, "coefficients"), block_size, inverse=True)
+    coefficients = as_images(coefficients, "coefficients")
+    return _transform(coefficients, block_size=check_block_size(block_size), inverse=True)
 
 
 def check_block_size(block_size: int | None) -> int | None:
@@ -91,22 +94,39 @@ def _basis(size: Size) -> Tensor:
     return xp.cos(angle) * xp.sqrt(as_float(xp.minimum(index + 1, 2)) / as_float(size))[:, None]
 
 
-def _transform(images: Tensor, block_size: int | None, inverse: bool) -> Tensor:
-    block_size = check_block_size(block_size)
-    blocks = Blocks(images, block_size)
+@backend.compiled
+def _transform(images: Tensor, *, block_size: int | None, inverse: bool) -> Tensor:
+    """Down the columns and then along the rows. Neither moves a pixel, as a transpose would."""
+    batch, height, width, channels = ops.shape(images)
 
-    def multiply(rows: Tensor, basis: Tensor) -> Tensor:
-        return backend.exact_matmul(rows, basis if inverse else ops.transpose(basis))
+    def along_middle(values: Tensor, before: Size, length: Size, after: Size) -> Tensor:
+        lines, parts = ops.reshape(values, (before, length, after)), _bases(length, block_size)
+        pieces = []
+        for run, basis in parts:
+            matrix = _namespace(run.size).transpose(basis) if inverse else basis
+            part = lines[:, run.start : run.stop] if len(parts) > 1 else lines
+            part = _multiply(matrix, ops.reshape(part, (before * run.blocks, run.size, after)))
+            pieces.append(ops.reshape(part, (before, run.blocks * run.size, after)))
+        return join(pieces, axis=1)
 
-    def at_once(part: Tensor, height: Size, width: Size) -> Tensor:
-        return multiply(part, block_basis(height, width))
+    halfway = along_middle(images, batch, height, width * channels)
+    whole = along_middle(halfway, batch * height, width, channels)
+    return ops.reshape(whole, (batch, height, width, channels))
 
-    def axis_by_axis(part: Tensor, height: Size, width: Size) -> Tensor:
-        for across, along in ((height, width), (width, height)):
-            part = multiply(ops.reshape(part, (-1, along)), _basis(along))
-            part = ops.swapaxes(ops.reshape(part, (-1, across, along)), 1, 2)
-        return part
 
-    apply = at_once if block_size is not None and block_size <= BLOCK else axis_by_axis
-    parts = zip(blocks.split(images), blocks.shapes, strict=True)
-    return blocks.merge([apply(part, *shape) for part, shape in parts])
+def _bases(length: Size, block_size: int | None) -> list[tuple[Run, Tensor]]:
+    """The runs of an axis, each with its blocks' DCT. A short axis is not worth cutting up."""
+    parts = [(run, _basis(run.size)) for run in runs(length, block_size)]
+    if len(parts) == 1 or not isinstance(length, int) or length > _SHORT:
+        return parts
+    diagonal = (basis for run, basis in parts for _ in range(run.blocks))
+    return [(Run(0, 1, length), scipy.linalg.block_diag(*diagonal))]
+
+
+def _multiply(matrix: Tensor, blocks: Tensor) -> Tensor:
+    """`matrix @ block` for each block. Narrow blocks are flattened, and make one large product."""
+    columns = blocks.shape[2]
+    if not isinstance(matrix, np.ndarray) or columns is None or columns > _NARROW:
+        return backend.exact_matmul(matrix, blocks)
+    spread = np.kron(matrix.T, np.eye(columns, dtype="float32"))
+    return backend.exact_matmul(ops.reshape(blocks, (-1, len(spread))), spread)

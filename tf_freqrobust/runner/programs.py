@@ -1,7 +1,7 @@
 """Compiles functions of a classifier once, and runs them on batches of a few fixed sizes."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,10 +46,8 @@ class Programs:
             self._compiled[key] = _Compiled(function, classifier, rows, shared, self.placement)
         compiled, row_arrays, shared_arrays = self._compiled[key], _arrays(rows), _arrays(shared)
 
-        count, sizes, batches = len(row_arrays[0]), self._sizes(batch_size), []
-        for start in range(0, count, sizes[-1]):
-            length = min(sizes[-1], count - start)
-            size = next(size for size in sizes if size >= length)
+        batches = []
+        for start, length, size in _cut(len(row_arrays[0]), self._sizes(batch_size)):
             batch = [_padded(array[start : start + length], size) for array in row_arrays]
             outputs = compiled.program(batch, shared_arrays, next(draws))
             if size not in compiled.sizes:
@@ -95,6 +93,20 @@ class _Compiled:
             return _arrays(outputs)
 
         self.program = backend.Program(flat, classifier.model, placement)
+
+
+def _cut(count: int, sizes: list[int]) -> Iterator[tuple[int, int, int]]:
+    """The start, length and padded size of each batch. Only the smallest is ever under 3/4 full.
+
+    >>> list(_cut(600, [64, 256, 1024]))
+    [(0, 256, 256), (256, 256, 256), (512, 64, 64), (576, 24, 64)]
+    """
+    start = 0
+    while left := count - start:
+        fitting = [size for size in sizes if 3 * size <= 4 * left] or sizes[:1]
+        size = next((size for size in fitting if size >= left), fitting[-1])
+        yield start, min(size, left), size
+        start += min(size, left)
 
 
 def _is_array(leaf: Any) -> bool:

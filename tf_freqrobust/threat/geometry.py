@@ -95,8 +95,8 @@ class Geometry(NamedTuple):
     def useful(self, gradient: Tensor, delta: Tensor, images: Tensor) -> Tensor:
         """The gradient without its pushes on pixels that are already at the end of their range."""
         pixels = images + delta
-        room = ops.where(gradient > 0, self.high - pixels, pixels - self.low)
-        return ops.where(room > 0, gradient, 0.0)
+        has_room = (gradient > 0) & (pixels < self.high) | (gradient < 0) & (pixels > self.low)
+        return gradient * ops.cast(has_room, "float32")  # On a CPU, `where` takes twice as long.
 
     def step(
         self,

@@ -1,0 +1,99 @@
+"""The cheaper gradients are the model's own, and leave the model as it was."""
+
+import itertools
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, ops
+
+import tf_freqrobust as fr
+from tf_freqrobust import shortcuts
+from tf_freqrobust.runner import Runner, attributes
+
+
+def gradients(classifier, images, dtype):
+    classifier = classifier.hastened(dtype) if dtype else classifier
+    return classifier.gradient(images, lambda logits: logits[:, 0] - logits[:, 1])
+
+
+def shaken(model):
+    """Statistics and biases far from their initial values, at which folding does nothing."""
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        if len(weight.shape) == 1:
+            least = 0.5 if "variance" in weight.name else -1
+            weight.assign(rng.uniform(least, 1.5, weight.shape))
+    return model
+
+
+def tangled():
+    """Shared layers, an output that skips its batch norm, and norms with nothing to fold into."""
+    images = keras.Input((11, 10, 3))
+    first = layers.Conv2D(6, 3, strides=2, padding="same")(images)
+    x = layers.BatchNormalization(scale=False)(first) + first
+    shared, norm = layers.Conv2D(6, 3, padding="same"), layers.BatchNormalization(center=False)
+    x = norm(layers.ReLU()(shared(norm(shared(x)))))
+    x = layers.BatchNormalization()(layers.Conv2D(6, 1, activation="tanh")(x))
+    inner = [layers.Conv2D(6, 2, dilation_rate=2), layers.BatchNormalization(), layers.ReLU(6.0)]
+    x = keras.Sequential([keras.Input(x.shape[1:]), *inner, layers.MaxPooling2D()])(x)
+    x = layers.BatchNormalization()(layers.Flatten()(layers.BatchNormalization(axis=1)(x)))
+    return keras.Model(images, layers.Dense(3, activation="softmax")(x))
+
+
+class OwnCall(keras.Sequential):
+    def call(self, images, training=None):
+        convolution, norm, *rest = self.layers
+        x = norm(convolution(images))
+        assert keras.backend.standardize_dtype(x.dtype) == "float32"
+        return rest[1](rest[0](x))
+
+
+def own_call():
+    body = [layers.Conv2D(4, 3), layers.BatchNormalization(), layers.Flatten(), layers.Dense(2)]
+    return OwnCall([keras.Input((6, 6, 5)), *body])
+
+
+@pytest.mark.parametrize("build", [tangled, own_call])
+def test_gradients_are_the_models_own(build):
+    keras.utils.set_random_seed(0)
+    model = shaken(build())
+    images = np.random.default_rng(0).random((4, *model.input_shape[1:]), "float32")
+    runner = Runner(model)
+    own, logits = runner.map(gradients, images, None)
+    before = attributes.describe(model)
+    for dtype, tolerance in (("float32", 1e-4), ("bfloat16", 0.15)):
+        gradient, found = runner.map(gradients, images, dtype)
+        assert np.linalg.norm(gradient - own) < tolerance * np.linalg.norm(own)
+        assert np.linalg.norm(found - logits) < tolerance * np.linalg.norm(logits)
+    assert attributes.describe(model) == before
+
+
+def test_packed_pixels_give_the_same_convolution():
+    rng = np.random.default_rng(0)
+    cases = itertools.product([(1, 1), (3, 2), (4, 7)], (2, 3), ("same", "valid"))
+    for size, stride, padding in cases:
+        images = rng.normal(size=(2, *rng.integers(7, 14, 2), 3)).astype("float32")
+        kernel = rng.normal(size=(*size, 3, 2)).astype("float32")
+        packed = shortcuts._packed_convolution(*map(ops.array, (images, kernel)), stride, padding)
+        np.testing.assert_allclose(packed, ops.conv(images, kernel, stride, padding), atol=1e-4)
+
+
+def test_new_weights_are_folded_anew():
+    model = fr.models.resnet18((8, 8, 1), 2, width=2)
+    images, runner = np.random.default_rng(0).random((2, 8, 8, 1), "float32"), Runner(model)
+    runner.map(gradients, images, "float32")
+    logits = shaken(model)(images)
+    np.testing.assert_allclose(runner.map(gradients, images, "float32")[1], logits, rtol=1e-3)
+
+
+def test_the_model_itself_judges_a_search_in_bfloat16():
+    keras.utils.set_random_seed(0)
+    model = fr.models.small_cnn((12, 12, 1), 3, width=6)
+    images = np.random.default_rng(0).random((64, 12, 12, 1), "float32")
+    labels, threat = np.argmax(model(images), axis=1), fr.Threat("linf", 0.02)
+    attack = fr.attacks.PGD(gradient_dtype="bfloat16")
+    result = fr.evaluate(model, (images, labels), threat, attack, allow_chance=True)
+    found = fr.perturb(model, images, labels, threat, attack)
+    np.testing.assert_array_equal(result.robust, np.argmax(model(found), axis=1) == labels)
+    assert 0 < result.robust_accuracy < 1 and "bfloat16" in result.setting
