@@ -136,6 +136,34 @@ def test_an_attack_of_the_users_own_cannot_cheat(net):
         fr.evaluate(model, (images, labels), Threat("linf", 0.01), Cheat(np.nan), batch_size=8)
 
 
+def test_triage_is_not_put_off_where_its_short_runs_overshoot():
+    """On these networks a full step gains nearly nothing, though 30 shorter ones break through."""
+    images = fr.data.load("sample").subset(2).arrays()[0][:, 6:22, 6:22].repeat(3, axis=-1)
+    model = fr.models.wide_resnet((16, 16, 3), width=4, depth=10)
+    for seed in (54, 146, 284):
+        rng = np.random.default_rng(seed)
+        for kernel in (layer.kernel for layer in model.layers if hasattr(layer, "kernel")):
+            fan_out = np.prod(kernel.shape) / kernel.shape[-2]
+            kernel.assign(rng.normal(0, (2 / fan_out) ** 0.5, kernel.shape))
+        result = fr.evaluate(model, (images, np.argmax(model(images), 1)), Threat("linf", 0.9))
+        assert not result.robust.any()
+        assert {stage.name: stage.broken for stage in result.stages}["Long runs"] == 1
+
+
+@pytest.mark.parametrize("restriction", ["band", "gradient_band"])
+def test_an_attack_of_ones_own_gets_gradients_in_the_band(restriction):
+    case, band, seen = linear.Case(classes=2, count=8), Band.parse("3-20"), []
+
+    class Look(Attack):
+        def run(self, search):
+            rows = search.survivors
+            seen.append(search.gradients(rows, np.zeros_like(search.images[rows])))
+
+    for threat in (Threat("linf", 0.01), Threat("linf", 0.01, **{restriction: band})):
+        fr.perturb(case.model, *case.data, threat, Look())
+    np.testing.assert_allclose(seen[1], band.filter(seen[0]), atol=1e-5)
+
+
 @pytest.mark.parametrize("slip", ["returned a value", "submitted images"])
 def test_an_attack_that_hands_in_images_is_refused(slip):
     class Slip(Attack):

@@ -8,9 +8,11 @@ from keras import ops
 
 from tf_freqrobust.attacks.losses import UNTARGETED, Objective
 from tf_freqrobust.attacks.pgd import AscentState
-from tf_freqrobust.attacks.run import Run, Scene, choose, stretches
+from tf_freqrobust.attacks.run import Best, Run, Scene, choose, stretches
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.backend import Tensor
+from tf_freqrobust.threat import Position
+from tf_freqrobust.threat.rows import dot
 
 _LAST_STEP = 0.01
 
@@ -32,7 +34,8 @@ class Climb(NamedTuple):
         start = np.zeros_like(search.images[rows])
         if self.width > 1:
             start = self.width * search.random_starts(rows, key, targets)
-        run = Run(search, rows, AscentState.at(search, start, momentum=True), targets)
+        state = _State(*AscentState.at(search, start, momentum=True), np.zeros(len(rows)))
+        run = Run(search, rows, state, targets)
         run.notes = {"at": np.arange(len(rows))}
         step = _Step(search.objective("margin"), *np.array(self, "float32"))
         for stretch in stretches(0, self.gradients, shortest=self.shrinking + 2, longest=25):
@@ -43,6 +46,14 @@ class Climb(NamedTuple):
         return run
 
 
+class _State(NamedTuple):
+    best: Best
+    position: Position
+    previous: Tensor
+    promise: Tensor
+    """What the first step would gain if the model were linear."""
+
+
 class _Step(NamedTuple):
     objective: Objective
     gradients: float
@@ -50,7 +61,7 @@ class _Step(NamedTuple):
     shrinking: float
     passes: tuple[int, int] = (1, 0)
 
-    def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
+    def step(self, scene: Scene, state: _State, iteration: Tensor) -> _State:
         geometry, images, delta = scene.geometry, scene.examples.images, state.position.delta
         inside = ops.cast(iteration, "float32") - self.shrinking
         gradient, here = scene.gradient(self.objective, delta)
@@ -66,4 +77,5 @@ class _Step(NamedTuple):
         moved = scene._replace(geometry=geometry).with_momentum(
             state.previous, delta, position.delta, (inside <= 0)
         )
-        return AscentState(best, position._replace(delta=moved), delta)
+        promise = ops.where(iteration == 0, dot(gradient, moved), state.promise)
+        return _State(best, position._replace(delta=moved), delta, promise)

@@ -16,11 +16,13 @@ class Pairs:
         clean: The margin of the target over the label on the clean image: below 0.
         best: The highest margin reached.
         unrest: How much the last runs differed from the best before them.
+        promise: For each example, what the first step from the image would gain on a linear model.
     """
 
     def __init__(self, search: Search, likeliest: int) -> None:
         self._search, self._keys = search, itertools.count()
         self._logits = search.clean_logits.copy()
+        self.promise = np.zeros((len(search.labels), 1))
         untargeted = np.full((len(search.labels), 1), UNTARGETED)
         self._set_targets(np.hstack([untargeted, search.likeliest(likeliest)]))
 
@@ -47,6 +49,8 @@ class Pairs:
             self.best[at] += np.maximum(change, 0)
             # A run that ends far below the best shows a rough landscape, where luck still counts.
             self.unrest[at] = self.unrest[at] / 2 + np.maximum(change, -change / 2)
+            if key == 0:
+                self.promise[run.rows, 0] = run.state.promise
             self._logits[run.rows] = run.state.best.logits
             run.retire()
             rows, columns = rows[size:], columns[size:]

@@ -11,7 +11,8 @@ from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
 from tf_freqrobust.attacks.saturation import check_unsaturated
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.frequency import projectors
+from tf_freqrobust.runner import Runner, Verdicts
 from tf_freqrobust.threat import Geometry, Threat
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ class Search:
         first_index: int = 0,
         seed: int = 0,
         ledger: Ledger | None = None,
+        verdicts: Verdicts | None = None,
     ) -> None:
         self.runner, self.threat, self.seed = runner, threat, seed
         self.images, self.labels, self.targets = images, labels, targets
@@ -70,7 +72,7 @@ class Search:
         self.first_index = first_index
         self._stage = "attack"
 
-        verdicts = runner.judge(images)
+        verdicts = verdicts or runner.judge(images)
         self.draws = runner.findings.classifier.draws
         self.clean_logits, self.correct = verdicts.logits, verdicts.chose(labels)
         self.broken = ~self.correct if targets is None else verdicts.chose(targets)
@@ -174,7 +176,7 @@ class Search:
         return self.runner.map(_start, (self.images[rows], uniform), (self.geometry, to_surface))
 
     def gradients(self, rows: np.ndarray, delta: np.ndarray, loss: str = "ce") -> np.ndarray:
-        """The loss's gradient at each perturbed image, for attacks that are written in NumPy."""
+        """The loss's gradient at each perturbed image, in the threat's band if it has one."""
         if not len(rows):
             return delta
         self.spend(gradients=len(rows))
@@ -251,7 +253,8 @@ def _gradient(
 ) -> Tensor:
     (examples, delta), (geometry, objective) = rows, shared
     images = geometry.apply(examples.images, delta)
-    return classifier.gradient(images, lambda logits: objective.loss(logits, examples))[0]
+    gradient, _ = classifier.hastened().gradient(images, lambda z: objective.loss(z, examples))
+    return gradient if geometry.support is None else projectors.project(geometry.support, gradient)
 
 
 def _hold(_: Classifier, rows: tuple[Tensor, Tensor], geometry: Geometry) -> Tensor:

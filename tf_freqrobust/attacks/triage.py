@@ -23,6 +23,10 @@ _ROUNDS = (
     (0.05, 0.1, Climb(100, width=1.5, shrinking=20)),
     (0.03, 0.05, Climb(100, width=3, shrinking=20)),
 )
+# Where the gradient promised a break and less than this share of it came, epsilon is so large that
+# short runs only overshoot. Their small gain then says nothing of how far the boundary is.
+_KEPT = 0.4
+_LONG_SCOUT, _LONG_ROUNDS = Climb(30), ((1.5, Climb(30)), (0.5, Climb(100)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,13 @@ class Triage(Attack):
         for by_gain, by_unrest, climb in _ROUNDS * math.ceil(self.effort):
             prospect = by_gain * pairs.gain + by_unrest * pairs.unrest
             pairs.climb(climb, -pairs.best < self.effort * prospect)
+
+        search.begin("Long runs")
+        promised_a_break = pairs.promise > -pairs.clean[:, :1]
+        overshot = promised_a_break & (pairs.gain[:, :1] < _KEPT * pairs.promise)
+        pairs.climb(_LONG_SCOUT, overshot & pairs.untargeted)
+        for by_gain, climb in _LONG_ROUNDS:
+            pairs.climb(climb, overshot & (-pairs.best < self.effort * by_gain * pairs.gain))
 
         search.begin("Black box")
         Audit(search, pairs, self.effort).run()
