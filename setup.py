@@ -30,7 +30,7 @@ TENSORFLOW = [
 EXTRAS = {
     "cleverhans": ["cleverhans>=4.0"],
     "jax": ["jax>=0.7.2"],
-    "sklearn": ["scikit-learn>=1.5"],
+    "sklearn": ["scikit-learn>=1.5", "threadpoolctl>=3.1"],
     "tensorboard": ["tensorboard>=2.20"],
 }
 TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18", "setuptools>=77"]

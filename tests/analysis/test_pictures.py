@@ -173,6 +173,9 @@ def test_every_analysis_saves_plots_and_goes_into_a_report_and_a_comparison(tmp_
         figure = result.plot()
         figure.draw_without_rendering()
         assert result.heading in " ".join(figure.get_suptitle().split())
+        if result.kind == "fourier_heatmap":
+            axes = figure.axes[0]
+            assert [*axes.get_xlim(), *axes.get_ylim()] == list(axes.images[0].get_extent())
         pyplot.close(figure)
     other = {name: result for name, result in stored.items() if not KINDS[result.kind].alone}
     path = fr.reporting.write_report({"a": stored, "b": other}, tmp_path / "report.html")

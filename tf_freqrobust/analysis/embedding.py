@@ -41,6 +41,7 @@ def spectrum_embedding(
     """
     try:
         from sklearn import decomposition, manifold
+        from threadpoolctl import threadpool_limits
     except ImportError as error:
         raise ImportError(
             "The t-SNE of spectra needs scikit-learn: pip install scikit-learn"
@@ -75,7 +76,8 @@ def spectrum_embedding(
         features = decomposition.PCA(components, random_state=seed).fit_transform(features)
         perplexity = min(_PERPLEXITY, (len(features) - 1) / 3)
         tsne = manifold.TSNE(perplexity=perplexity, random_state=seed)
-        plane[: len(features)] = tsne.fit_transform(features)
+        with threadpool_limits(1):  # On a busy machine, its threads mostly wait for each other.
+            plane[: len(features)] = tsne.fit_transform(features)
     return Result(
         name="spectrum_embedding",
         title="Amplitude spectra of clean and altered images (t-SNE)",

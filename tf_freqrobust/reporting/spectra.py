@@ -103,6 +103,7 @@ def fourier_heatmap(figure: Figure, measure: Measure) -> None:
         (top, bottom), (left, right) = (_edges(axis.labels) for axis in result.axes)
         images[index].set_extent((left, right, bottom, top))
         axes.locator_params(integer=True, nbins=5)
+        axes.set(xlim=(left, right), ylim=(bottom, top))
         axes.set_xlabel("cycles across the image")
         axes.set_ylabel("" if index % columns else "cycles down the image")
 
