@@ -4,6 +4,7 @@ No copy of the model is made. While a gradient is traced, its stock layers get a
 """
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -50,6 +51,13 @@ def prepare(model: keras.Layer, dtype: str) -> Scope:
             yield
 
     return scope
+
+
+def values_per_image(model: keras.Layer) -> float:
+    """How many numbers the layers put out for one image. Infinite where that is not known."""
+    outputs = keras.tree.flatten([layer.output for layer in _wired_layers(model)])
+    sizes = [math.prod(side or math.inf for side in output.shape[1:]) for output in outputs]
+    return sum(sizes) or math.inf
 
 
 def _wired_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -1,4 +1,4 @@
-"""A training run that kills itself: `doomed DIRECTORY EPOCHS [save STEM | time SECONDS | step N]`."""
+"""A run that kills itself: `doomed DIRECTORY EPOCHS [save STEM | time SECONDS | step N]`."""
 
 import dataclasses
 import itertools

@@ -122,11 +122,14 @@ def _sweep(
     measurement.threat = measurement.threat.unrestricted()
     tallies = [Tally(None, runner, {}) for _ in bands]
     for first, *pool in measurement.pools(f"Attacking each {axis.name}"):
+        shared: dict[str, Any] = {
+            "first_index": first,
+            "seed": seed,
+            "verdicts": runner.judge(pool[0]),
+        }
         for band, tally in zip(bands, tallies, strict=True):
             threat = measurement.threat.replace(**{restrict: band})
-            search = Search(
-                runner, threat, *pool, first_index=first, seed=seed, ledger=tally.ledger
-            )
+            search = Search(runner, threat, *pool, ledger=tally.ledger, **shared)
             search.attack(measurement.attack)
             tally.add(search)
 

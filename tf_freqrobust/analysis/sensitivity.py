@@ -146,13 +146,14 @@ def _errors(
     runner, (count, *shape, channels) = measurement.runner, images.shape
     generators = (np.random.default_rng([measurement.seed, first + row]) for row in range(count))
     coins = [rng.integers(2, size=(len(waves), 1, 1, channels), dtype="int8") for rng in generators]
-    signs, unit, errors = 2 * np.stack(coins, axis=1) - 1, measurement.to_unit(images), []
+    signs, errors = (2 * np.stack(coins, axis=1) - 1).astype("float32"), []
     together = max(1, runner.batch_size // count)  # With few images, several waves share a batch.
     for start in range(0, len(waves), together):
         part = slice(start, start + together)
-        noise = float(epsilon) * _unit_waves(waves[part], shape)[:, None, :, :, None] * signs[part]
-        noisy = measurement.from_unit(unit + noise).reshape(-1, *shape, channels)
-        right = runner.judge(noisy).chose(np.tile(labels, len(noise)))
+        planes = np.float32(epsilon * measurement.span) * _unit_waves(waves[part], shape)
+        noisy = planes[:, None, :, :, None] * signs[part]
+        np.clip(np.add(noisy, images, out=noisy), *runner.value_range, out=noisy)
+        right = runner.judge(noisy.reshape(-1, *shape, channels)).chose(np.tile(labels, len(noisy)))
         errors.append(count - right.reshape(-1, count).sum(axis=1))
     return np.concatenate(errors)
 

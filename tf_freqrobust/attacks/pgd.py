@@ -11,7 +11,7 @@ from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.attack import Attack, check_positive
 from tf_freqrobust.attacks.losses import Loss, Objective
-from tf_freqrobust.attacks.run import Best, Run, Scene, choose, stretches
+from tf_freqrobust.attacks.run import Best, Run, Scene, choose
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
@@ -102,10 +102,8 @@ class PGD(Attack):
             else:
                 start = np.zeros_like(search.images[rows])
             run = Run(search, rows, AscentState.at(search, start), targets)
-            for stretch in stretches(0, rough_steps):
-                run.advance(ascent, *stretch, self.gradient_dtype)
-            for stretch in stretches(rough_steps, self.steps):
-                run.advance(ascent, *stretch)
+            run.repeat(ascent, rough_steps, self.gradient_dtype)
+            run.repeat(ascent, self.steps - rough_steps)
             last = run.rows, run.state.position.delta
             search.note_moves(run.rows, last[1] - start[np.searchsorted(rows, run.rows)])
             run.retire()

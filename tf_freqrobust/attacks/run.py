@@ -1,5 +1,6 @@
 """The loop under every iterative attack: compiled stretches, with survivors repacked between."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -16,6 +17,8 @@ from tf_freqrobust.threat.rows import per_row
 
 # A lead smaller than this share of the logits' spread could be lost to rounding in another batch.
 _CLEAR_LEAD = 1e-3
+# In gradient passes. Against it stand the passes that a stretch spends on rows already broken.
+_STRETCH_COST = 0.4
 
 
 class Best(NamedTuple):
@@ -123,6 +126,15 @@ class Run:
             clear = best.lead > _CLEAR_LEAD * spread
             search.submit(self.rows[clear], best.delta[clear])
             self._keep(~search.broken[self.rows])
+
+    def repeat(self, algorithm: Algorithm, steps: int, dtype: str = "float32") -> None:
+        """Advances in stretches that are the longer, the fewer rows the last one broke."""
+        start, length = 0, 2  # The first gradient sees only the starting point.
+        while (before := len(self)) and start < steps:
+            stop = min(start + length, steps)
+            self.advance(algorithm, start, stop, dtype)
+            rate = (before - len(self) + 1) / (before * (stop - start))
+            start, length = stop, max(1, min(int(math.sqrt(_STRETCH_COST / rate)), 3 * stop))
 
     def retire(self, which: np.ndarray | bool = True) -> None:
         """Hands in the best points of some rows, or of all, and drops those rows."""

@@ -153,6 +153,8 @@ def _runner(
         raise ValueError(f"`threat` must be such as fr.Threat('linf', 8 / 255). Got {threat!r}.")
     if not isinstance(attack, Attack):
         raise ValueError(f"`attack` must be such as fr.attacks.PGD(). Got {attack!r}.")
+    if "value_range" in options:
+        raise ValueError("`value_range` belongs to the threat: fr.Threat(..., value_range=...).")
     checks.check_count("seed", seed, minimum=0)
     return Runner(model, value_range=threat.value_range, **options)
 

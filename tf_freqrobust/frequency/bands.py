@@ -104,7 +104,9 @@ class Band:
         """The band as arrays, for compiled code."""
         if self.ring is not None:
             return RingProjector(np.float32(self.ring[0]), np.float32(self.ring[1]))
-        return ZigzagProjector(np.isin(np.arange(FREQUENCIES), self.indices).astype("float32"))
+        kept = np.zeros(FREQUENCIES, "float32")
+        kept[list(self.indices)] = 1
+        return ZigzagProjector(kept)
 
     def filter(self, images: Tensor) -> Tensor:
         """The orthogonal projection of the images onto the band, in float32."""

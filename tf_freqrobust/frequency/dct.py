@@ -75,6 +75,11 @@ def block_basis(height: Size, width: Size) -> Tensor:
     return _namespace(height, width).reshape(product, (height * width, height * width))
 
 
+def is_left_whole(length: Size, block_size: int | None = BLOCK) -> bool:
+    """Whether an axis ends in a shorter block, and is too short to be worth cutting up for it."""
+    return isinstance(length, int) and length <= _SHORT and len(runs(length, block_size)) > 1
+
+
 def _namespace(*sizes: Size) -> Any:
     """NumPy where the sizes are known, so that graphs hold constants; else `keras.ops`."""
     return np if all(isinstance(size, numbers.Integral) for size in sizes) else ops
@@ -115,9 +120,9 @@ def _transform(images: Tensor, *, block_size: int | None, inverse: bool) -> Tens
 
 
 def _bases(length: Size, block_size: int | None) -> list[tuple[Run, Tensor]]:
-    """The runs of an axis, each with its blocks' DCT. A short axis is not worth cutting up."""
+    """The runs of an axis, each with its blocks' DCT."""
     parts = [(run, _basis(run.size)) for run in runs(length, block_size)]
-    if len(parts) == 1 or not isinstance(length, int) or length > _SHORT:
+    if not is_left_whole(length, block_size):
         return parts
     diagonal = (basis for run, basis in parts for _ in range(run.blocks))
     return [(Run(0, 1, length), scipy.linalg.block_diag(*diagonal))]

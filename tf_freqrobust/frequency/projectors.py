@@ -7,7 +7,7 @@ from keras import ops
 
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.frequency import fourier
+from tf_freqrobust.frequency import dct, fourier
 from tf_freqrobust.frequency.blocks import Blocks, Size
 from tf_freqrobust.frequency.dct import BLOCK, block_basis, block_frequencies
 
@@ -56,6 +56,10 @@ Projector = ZigzagProjector | RingProjector
 
 def project(projector: Projector, images: Tensor) -> Tensor:
     """The orthogonal projection of float32 images onto the band."""
+    height, width = images.shape[1:3]
+    if isinstance(projector, ZigzagProjector) and all(map(dct.is_left_whole, (height, width))):
+        kept = ops.take(projector.kept, block_frequencies(height, width))
+        return dct.idct2(dct.dct2(images) * kept[..., None])
     blocks, filters = projector.plan(images)
     parts = zip(filters, blocks.split(images), strict=True)
     return blocks.merge([part_filter(part) for part_filter, part in parts])

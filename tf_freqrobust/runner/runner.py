@@ -11,7 +11,7 @@ import numpy as np
 import tqdm.auto
 from keras import ops
 
-from tf_freqrobust import backend
+from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier, Prediction
 from tf_freqrobust.data import checks, streaming
@@ -22,6 +22,7 @@ COHORT = 64
 """Pools hold whole cohorts of this many consecutive examples, whatever the batch size."""
 _POOL_VALUES, _LARGEST_POOL = 2**22, 2048
 _FIRST_LOOK = 16
+_TINY_MODEL_VALUES = 2**14
 
 # Compiled code outlives a call, but refers to its model weakly and goes with it.
 _known: weakref.WeakKeyDictionary[keras.Layer, dict[Any, Programs]] = weakref.WeakKeyDictionary()
@@ -139,7 +140,8 @@ class Runner:
         images = np.asarray(images[:_FIRST_LOOK], "float32")
         _check_fit(self.model, images[: probe.IMAGES])
         placement = backend.placement(self.model, self._jit_compile)
-        self.batch_size = self._batch_size or _default_batch_size(images) * placement.replicas
+        default = _default_batch_size(self.model, images) * placement.replicas
+        self.batch_size = self._batch_size or default
         classifier = Classifier(weakref.proxy(self.model))
         known, key = _known.setdefault(self.model, {}), (placement, *map(id, self.model.weights))
         self._programs = known.get(key) or Programs(placement)
@@ -178,8 +180,10 @@ def _chosen(prediction: Prediction) -> np.ndarray:
     return np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1))
 
 
-def _default_batch_size(images: np.ndarray) -> int:
-    pixels, most = (2**23, 1024) if backend.has_accelerator() else (2**20, 256)
+def _default_batch_size(model: keras.Layer, images: np.ndarray) -> int:
+    """A tiny model's calls cost as much as its arithmetic, so it gets larger batches on a CPU."""
+    is_tiny = shortcuts.values_per_image(model) <= _TINY_MODEL_VALUES
+    pixels, most = (2**23, 1024) if backend.has_accelerator() else (2**20, 1024 if is_tiny else 256)
     return min(most, 2 ** max(0, int(math.log2(pixels / math.prod(images.shape[1:3])))))
 
 
