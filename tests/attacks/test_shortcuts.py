@@ -1,6 +1,7 @@
 """The cheaper gradients are the model's own, and leave the model as it was."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -97,3 +98,32 @@ def test_the_model_itself_judges_a_search_in_bfloat16():
     found = fr.perturb(model, images, labels, threat, attack)
     np.testing.assert_array_equal(result.robust, np.argmax(model(found), axis=1) == labels)
     assert 0 < result.robust_accuracy < 1 and "bfloat16" in result.setting
+
+
+def test_a_float32_softmax_in_a_float16_model_keeps_its_gradient():
+    images = keras.Input((1, 1, 2))
+    head = layers.Dense(2, use_bias=False, dtype="mixed_float16")
+    logits = head(layers.Flatten()(images))
+    members = [layers.Activation("softmax", dtype="float32")(logits) for _ in range(2)]
+    model = keras.Model(images, layers.Average(dtype="float32")(members))
+    head.set_weights([100 * np.eye(2)])
+    # The second class has a probability of e^-30, which float16 rounds to zero.
+    data = np.array([[[[0.6, 0.3]]]], "float32"), [0]
+    for dtype in shortcuts.DTYPES:
+        attack = fr.attacks.PGD(random_start=False, gradient_dtype=dtype)
+        assert fr.evaluate(model, data, fr.Threat("linf", 0.2), attack).robust_accuracy == 0
+
+
+def test_another_thread_meets_the_model_as_it_is():
+    model, images = shaken(tangled()), np.ones((1, 11, 10, 3), "float32")
+    expected = np.array(model(images))
+    with shortcuts.prepare(model, "bfloat16")(), ThreadPoolExecutor(1) as pool:
+        assert np.any(np.array(model(images)) != expected)
+        np.testing.assert_array_equal(pool.submit(model, images).result(), expected)
+    np.testing.assert_array_equal(model(images), expected)
+
+
+def test_a_model_with_a_hidden_part_is_not_taken_for_tiny():
+    assert shortcuts.values_per_image(fr.models.small_cnn()) < 10_000
+    outer = keras.Sequential([keras.Input((6, 6, 5)), own_call()])
+    assert shortcuts.values_per_image(outer) == np.inf

@@ -214,8 +214,12 @@ def test_other_flat_outputs_are_refused_however_alike_the_images(classes):
             fr.evaluate(model, (images[rows], labels[rows]), fr.Threat("linf", 0.01), PGD())
 
 
-def test_a_constant_model_is_not_taken_for_a_saturated_one(case):
-    model = Wrapped(case.model, after=lambda z: 0 * z[:, :2] + np.array([2, 0], "float32"))
+@pytest.mark.parametrize("waking", [0, 1], ids=["constant", "dead units"])
+def test_a_collapsed_model_is_not_taken_for_a_saturated_one(case, waking):
+    def after(logits):
+        return waking * ops.relu(logits[:, :2] - 100) + np.array([2, 0], "float32")
+
+    model = Wrapped(case.model, after=after)
     data = case.images[:4], [0, 0, 0, 1]
     assert fr.evaluate(model, data, fr.Threat("linf", 0.01), PGD()).robust_accuracy == 0.75
 

@@ -21,6 +21,14 @@ def test_matches_scipy_keeps_energy_and_inverts(rng, shape, block_size):
     np.testing.assert_allclose(fr.idct2(coefficients, block_size), images, atol=1e-5)
 
 
+@pytest.mark.parametrize("block_size", [8, None])
+@pytest.mark.parametrize("shape", [(1, 3, 301, 3), (1, 51, 9, 6)], ids=["wide", "many channels"])
+def test_large_axes(rng, shape, block_size):
+    images = rng.random(shape, "float32")
+    expected = linear.block_dct(images, block_size or 999)
+    np.testing.assert_allclose(fr.dct2(images, block_size), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("block_size", [3, 16])
 def test_other_block_sizes(rng, block_size):
     images = rng.random((1, 20, 16, 1), "float32")

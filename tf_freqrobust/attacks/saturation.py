@@ -19,8 +19,9 @@ def check_unsaturated(
         if runner.classes == 2 and not runner.findings.classifier.probabilities:
             # With no other wrong class to tie with, different images must tie.
             _, kinds, counts = np.unique(top - runner_up, return_inverse=True, return_counts=True)
-            is_common = counts[kinds] > max(1, len(top) / 4)
-            flat &= is_common | np.isin(top - runner_up, np.ptp(elsewhere, axis=1))
+            is_common = (counts[kinds] > max(1, len(top) / 4)) & np.any(logits != logits[0])
+            beyond = np.diff(elsewhere)  # Dead units wake out there, and a ceiling holds.
+            flat &= is_common | np.isin(np.diff(logits)[:, 0], (beyond.min(), beyond.max()))
     if runner.findings.classifier.probabilities:
         flat |= standing & (runner_up < np.log(SMALLEST_PROBABILITY) + 1)
     if count := np.count_nonzero(flat):

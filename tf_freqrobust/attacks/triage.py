@@ -26,7 +26,7 @@ _ROUNDS = (
 # Where the gradient promised a break and less than this share of it came, epsilon is so large that
 # short runs only overshoot. Their small gain then says nothing of how far the boundary is.
 _KEPT = 0.4
-_LONG_SCOUT, _LONG_ROUNDS = Climb(30), ((1.5, Climb(30)), (0.5, Climb(100)))
+_LONG, _LONGEST = Climb(30), Climb(100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,9 +68,10 @@ class Triage(Attack):
         search.begin("Long runs")
         promised_a_break = pairs.promise > -pairs.clean[:, :1]
         overshot = promised_a_break & (pairs.gain[:, :1] < _KEPT * pairs.promise)
-        pairs.climb(_LONG_SCOUT, overshot & pairs.untargeted)
-        for by_gain, climb in _LONG_ROUNDS:
-            pairs.climb(climb, overshot & (-pairs.best < self.effort * by_gain * pairs.gain))
+        pairs.climb(_LONG, overshot & pairs.untargeted)
+        for by_gain, climb, among in ((1.5, _LONG, ~pairs.untargeted), (0.5, _LONGEST, True)):
+            in_reach = -pairs.best < self.effort * by_gain * pairs.gain
+            pairs.climb(climb, overshot & among & in_reach)
 
         search.begin("Black box")
         Audit(search, pairs, self.effort).run()

@@ -48,6 +48,8 @@ def compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
 
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps the body a graph of its own. In a cycle, max pooling's gradient misses oneDNN."""
+    if tf.executing_eagerly():
+        return body
     return tf.function(body, autograph=False, experimental_attributes={"_noinline": True})
 
 

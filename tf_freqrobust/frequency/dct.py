@@ -12,7 +12,7 @@ from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency.blocks import Run, Size, as_images, join, runs
 
 BLOCK = 8
-_NARROW, _SHORT = 4, 48
+_NARROW, _SHORT, _LONGEST_SPREAD = 4, 48, 256
 
 
 def _zigzag() -> np.ndarray:
@@ -131,7 +131,8 @@ def _bases(length: Size, block_size: int | None) -> list[tuple[Run, Tensor]]:
 def _multiply(matrix: Tensor, blocks: Tensor) -> Tensor:
     """`matrix @ block` for each block. Narrow blocks are flattened, and make one large product."""
     columns = blocks.shape[2]
-    if not isinstance(matrix, np.ndarray) or columns is None or columns > _NARROW:
+    is_known = isinstance(matrix, np.ndarray) and columns is not None
+    if not is_known or columns > _NARROW or len(matrix) > _LONGEST_SPREAD:
         return backend.exact_matmul(matrix, blocks)
     spread = np.kron(matrix.T, np.eye(columns, dtype="float32"))
     return backend.exact_matmul(ops.reshape(blocks, (-1, len(spread))), spread)
