@@ -103,5 +103,5 @@ def hardware() -> str:
     names = re.findall(r"model name\s*: (.+)", listing.read_text()) if listing.exists() else []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parts = [f"{chips.count(chip)} x {chip}" for chip in dict.fromkeys(chips)]
-    parts.append(f"{cores} cores of {names[0] if names else platform.machine()}")
+    parts.append(f"{cores} core{'s' * (cores != 1)} of {names[0] if names else platform.machine()}")
     return f"{', '.join(parts)}; Keras on {keras.backend.backend()}"

@@ -64,9 +64,10 @@ def vulnerability(s: Setup) -> Iterator[Figure]:
     both = _both(s)
     cells = {label: _by_frequency(s, model) for label, model in both.items()}
     yield Panels("frequencies", "Fig. 2: accuracy under attack at each frequency", cells)
-    if s.autoattack_images != 0:
+    if (images := s.autoattack_images) != 0:
+        options = {"attack": "autoattack", "steps": None}
         cells = {
-            label: _by_band(s, model, s.autoattack_images, attack="autoattack", steps=None)
+            f"{label}, epsilon {_band_epsilon(s, model)}": _by_band(s, model, images, **options)
             for label, model in both.items()
         }
         yield Panels("bands", "Fig. A.7: accuracy under AutoAttack in each band", cells)
@@ -239,7 +240,11 @@ def _by_frequency(s: Setup, model: Model) -> Measurement:
     return measured(model, "vulnerability", s.sweep_images, **options)
 
 
+def _band_epsilon(s: Setup, model: Model) -> str | None:
+    return s.smaller_epsilon if model is s.normal else s.epsilon
+
+
 def _by_band(s: Setup, model: Model, images: int | None, **changes: Any) -> Measurement:
-    epsilon = s.smaller_epsilon if model is s.normal else s.epsilon
+    epsilon = _band_epsilon(s, model)
     options = {"epsilon": epsilon, "steps": s.steps, "restrict": "gradient_band", "bands": s.bands}
     return measured(model, "bands", images, **options | changes)

@@ -1,6 +1,7 @@
 """Planning, reuse, shards and merging, with a stand-in for the work of a cell."""
 
 import json
+import re
 import threading
 import time
 
@@ -48,7 +49,7 @@ def test_a_study_draws_its_cells_and_records_their_cost(tmp_path, ran):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "data:image/png" in page and "6 cells took" in page
     record = json.loads((tmp_path / "cells" / ran[0].name / "cell.json").read_text())
-    assert "cores of" in record["hardware"] and record["hardware"] in page
+    assert re.search("cores? of", record["hardware"]) and record["hardware"] in page
     assert record["seconds"] >= 0 and record["settings"]["flags"]["method"] == "standard"
 
 
