@@ -52,7 +52,8 @@ class Classifier:
 
     def predict(self, images: Tensor, training: bool = False) -> Prediction:
         """One plain call of the model."""
-        outputs, logits = backend.call_unsquashed(lambda: self.model(images, training=training))
+        with shortcuts.fused_training(self.model) if training else contextlib.nullcontext():
+            outputs, logits = backend.call_unsquashed(lambda: self.model(images, training=training))
         if not ops.is_tensor(outputs) or len(outputs.shape) not in (1, 2):
             raise ValueError(
                 "The model must return one tensor of shape (batch, classes), but it returned "

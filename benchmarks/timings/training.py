@@ -64,7 +64,9 @@ def training_row(method: str, large: bool) -> Row:
             for name, attack in job.subject.variants(job.attack).items()
         ]
         if large:  # What the peers' autocast does: the update is in bfloat16 too.
-            sides.append(Side("`mixed_bfloat16` model", partial(_ours, job, "bfloat16")))
+            rough = dataclasses.replace(job.attack, gradient_dtype="bfloat16")
+            mixed = partial(_ours, dataclasses.replace(job, attack=rough), "bfloat16")
+            sides.append(Side("`mixed_bfloat16` model", mixed))
         libraries = {"torchattacks": _pytorch, "ART": _art}
     sides += [
         Side(named(name, precision), partial(peer, job, precision), precision)

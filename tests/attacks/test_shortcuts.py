@@ -1,6 +1,7 @@
 """The cheaper gradients are the model's own, and leave the model as it was."""
 
 import itertools
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -11,6 +12,7 @@ from keras import layers, ops
 import tf_freqrobust as fr
 from tf_freqrobust import shortcuts
 from tf_freqrobust.runner import Runner, attributes
+from tf_freqrobust.shortcuts.gradients import _packed_convolution
 
 
 def gradients(classifier, images, dtype):
@@ -76,7 +78,7 @@ def test_packed_pixels_give_the_same_convolution():
     for size, stride, padding in cases:
         images = rng.normal(size=(2, *rng.integers(7, 14, 2), 3)).astype("float32")
         kernel = rng.normal(size=(*size, 3, 2)).astype("float32")
-        packed = shortcuts._packed_convolution(*map(ops.array, (images, kernel)), stride, padding)
+        packed = _packed_convolution(*map(ops.array, (images, kernel)), stride, padding)
         np.testing.assert_allclose(packed, ops.conv(images, kernel, stride, padding), atol=1e-4)
 
 
@@ -127,3 +129,31 @@ def test_a_model_with_a_hidden_part_is_not_taken_for_tiny():
     assert shortcuts.values_per_image(fr.models.small_cnn()) < 10_000
     outer = keras.Sequential([keras.Input((6, 6, 5)), own_call()])
     assert shortcuts.values_per_image(outer) == np.inf
+
+
+@pytest.mark.tensorflow
+def test_fused_batch_norm_trains_as_keras_own():
+    def build():
+        keras.utils.set_random_seed(0)
+        return shaken(fr.models.resnet18((9, 9, 1), 3, width=2))
+
+    data = np.random.default_rng(0).random((10, 9, 9, 1), "float32"), np.arange(10) % 3
+    ours, theirs = fr.StandardTrainer(build()), build()
+    for model in (ours, theirs):
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.SGD(0.01), loss)
+        model.fit(*data, batch_size=6, shuffle=False, verbose=0)
+    for found, expected in zip(ours.model.weights, theirs.weights, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4, err_msg=expected.path)
+
+
+def test_threads_may_wait_for_each_other_inside_their_scopes():
+    model, both = tangled(), threading.Barrier(2, timeout=60)
+
+    def call(_):
+        with shortcuts.prepare(model, "bfloat16")():
+            both.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(call, range(2)))
+    assert all(layer.autocast and "call" not in vars(layer) for layer in model.layers)

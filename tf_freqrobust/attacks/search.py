@@ -101,7 +101,7 @@ class Search:
         self._stage = type(attack).__name__
         if len(self.survivors) and self.threat.epsilon:
             known = self.without_gradient
-            if attack.run(self) is not None:  # type: ignore[func-returns-value]
+            if attack.run(self) is not None:
                 raise ValueError(
                     f"{self._stage}.run returned a value, which nothing would judge. "
                     "Hand perturbations to `search.submit(rows, delta)`."

@@ -19,6 +19,7 @@ else:
     )
 
 Program = _active.Program
+batch_norm = getattr(_active, "batch_norm", None)  # XLA fuses the plain operations by itself.
 call_unsquashed = _active.call_unsquashed
 compiled = _active.compiled
 exact_matmul = _active.exact_matmul

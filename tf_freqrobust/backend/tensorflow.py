@@ -25,6 +25,20 @@ def space_to_depth(images: tf.Tensor, size: int) -> tf.Tensor:
     return tf.nn.space_to_depth(images, size)
 
 
+def batch_norm(
+    images: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Each channel normalised over the batch, with its mean and its biased variance."""
+    outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
+        x=images, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
+    )
+    return (
+        outputs,
+        mean,
+        variance * (1 - 1 / tf.cast(tf.size(images) // scale.shape[0], tf.float32)),
+    )
+
+
 def compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     """Runs eager calls of `function(images, *arrays, **settings)` as one graph for each image size.
 

@@ -1,13 +1,8 @@
-"""Cheaper ways to a model's input gradient: folded batch norm, packed pixels, and bfloat16.
-
-No copy of the model is made. While a gradient is traced, its stock layers get another `call`.
-"""
+"""Cheaper ways to a model's input gradient: folded batch norm, packed pixels, and bfloat16."""
 
 import contextlib
 import functools
-import math
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -15,11 +10,12 @@ from keras import layers, ops
 
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
+from tf_freqrobust.shortcuts.swap import swapped
+from tf_freqrobust.shortcuts.wiring import is_channel_norm, wired_layers
 
 DTYPES = ("float32", "bfloat16")
 Scope = Callable[[], contextlib.AbstractContextManager[Any]]
 
-_ONE_AT_A_TIME = threading.RLock()
 _FEW_CHANNELS = 4
 _WEIGHTLESS = (
     *(layers.ReLU, layers.LeakyReLU, layers.Activation, layers.Dropout, layers.Identity),
@@ -33,66 +29,21 @@ def prepare(model: keras.Layer, dtype: str) -> Scope:
     Call it inside the compiled function, and outside its loop. In float32 the model computes the
     same function, up to rounding.
     """
-    wired = _wired_layers(model)
-    found = [layer for layer in wired if layer.compute_dtype == "float32"]
-    if len(found) < len(wired) or not all(type(x) in _WEIGHTLESS or x.autocast for x in found):
-        dtype = "float32"  # The model has its own say about dtypes.
+    wired = wired_layers(model)
+    is_mixed = any(layer.compute_dtype != "float32" for layer in wired)
+    found = [layer for layer in wired if not is_mixed or layer.compute_dtype == dtype]
+    if not is_mixed and not all(layer.autocast for layer in found):
+        dtype = "float32"  # Such a layer would be handed bfloat16.
+    lowers = not is_mixed and dtype != "float32"
     convolutions = [_Convolution(layer, dtype) for layer in found if _is_plain_convolution(layer)]
     producers = {id(convolution.layer.output): convolution for convolution in convolutions}
     calls = [(convolution.layer, convolution.call) for convolution in convolutions]
     for layer in found:
-        is_norm = type(layer) is layers.BatchNormalization
-        if is_norm and layer.axis in (-1, len(layer.input.shape) - 1):
+        if is_channel_norm(layer):
             calls.append((layer, _normalisation(layer, producers.get(id(layer.input)))))
-        elif type(layer) in _WEIGHTLESS and dtype != "float32":
+        elif type(layer) in _WEIGHTLESS and lowers:
             calls.append((layer, functools.partial(type(layer).call, layer)))
-
-    @contextlib.contextmanager
-    def scope() -> Iterator[None]:
-        with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
-            for layer, call in calls:
-                if "call" not in vars(layer):  # Shared layers are listed more than once.
-                    stack.enter_context(_swapped(layer, call, autocast=dtype == "float32"))
-            yield
-
-    return scope
-
-
-@contextlib.contextmanager
-def _swapped(layer: keras.Layer, call: Callable[..., Tensor], autocast: bool) -> Iterator[None]:
-    """Another thread that calls the layer meanwhile gets its own `call`."""
-    own_call, own_autocast, tracer = layer.call, layer.autocast, threading.get_ident()
-
-    def either(*args: Any, **kwargs: Any) -> Tensor:
-        return (call if threading.get_ident() == tracer else own_call)(*args, **kwargs)
-
-    vars(layer).update(call=either, autocast=own_autocast and autocast)
-    try:
-        yield
-    finally:
-        del vars(layer)["call"]
-        vars(layer)["autocast"] = own_autocast
-
-
-def values_per_image(model: keras.Layer) -> float:
-    """How many numbers the layers put out for one image. Infinite where that is not known."""
-    wired = _wired_layers(model)
-    if not wired or any(x.weights and not _is_stock(x) and not _wired_layers(x) for x in wired):
-        return math.inf
-    outputs = keras.tree.flatten([layer.output for layer in wired])
-    return sum(math.prod(side or math.inf for side in output.shape[1:]) for output in outputs)
-
-
-def _is_stock(layer: keras.Layer) -> bool:
-    return layer.__class__.call.__module__.partition(".")[0] == "keras"
-
-
-def _wired_layers(model: keras.Layer) -> list[keras.Layer]:
-    """The layers that Keras itself connects. A subclass's own `call` may expect float32."""
-    is_wired = isinstance(model, keras.Function | keras.Sequential) and hasattr(model, "inputs")
-    if not is_wired or not _is_stock(model):
-        return []
-    return [each for layer in model.layers for each in (layer, *_wired_layers(layer))]
+    return functools.partial(swapped, calls, autocast=not lowers)
 
 
 def _is_plain_convolution(layer: keras.Layer) -> bool:

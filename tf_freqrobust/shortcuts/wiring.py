@@ -1,0 +1,33 @@
+"""What can be known of a model's layers without running it."""
+
+import math
+
+import keras
+from keras import layers
+
+
+def values_per_image(model: keras.Layer) -> float:
+    """How many numbers the layers put out for one image. Infinite where that is not known."""
+    wired = wired_layers(model)
+    if not wired or any(x.weights and not _is_stock(x) and not wired_layers(x) for x in wired):
+        return math.inf
+    outputs = keras.tree.flatten([layer.output for layer in wired])
+    return sum(math.prod(side or math.inf for side in output.shape[1:]) for output in outputs)
+
+
+def _is_stock(layer: keras.Layer) -> bool:
+    return layer.__class__.call.__module__.partition(".")[0] == "keras"
+
+
+def wired_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The layers that Keras itself connects. A subclass's own `call` may expect float32."""
+    is_wired = isinstance(model, keras.Function | keras.Sequential) and hasattr(model, "inputs")
+    if not is_wired or not _is_stock(model):
+        return []
+    return [each for layer in model.layers for each in (layer, *wired_layers(layer))]
+
+
+def is_channel_norm(layer: keras.Layer) -> bool:
+    """Whether it is Keras' own batch norm, over the last axis."""
+    is_norm = type(layer) is layers.BatchNormalization
+    return is_norm and layer.axis in (-1, len(layer.input.shape) - 1)
