@@ -230,3 +230,24 @@ def test_a_later_bad_batch_is_refused_under_xla(kind):
 def test_bad_arguments(make, message):
     with pytest.raises(ValueError, match=message):
         make(linear.model())
+
+
+@pytest.mark.tensorflow
+def test_arrays_are_shuffled_anew_for_each_epoch_and_keep_their_labels_and_weights():
+    seen = []
+
+    class Watched(fr.StandardTrainer):
+        def learn(self, images, labels, weights):
+            seen.append([np.ravel(part) for part in (images, labels, weights)])
+            return super().learn(images, labels, weights)
+
+    trainer = Watched(keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(11)]))
+    trainer.compile("sgd", run_eagerly=True)
+    rows = np.arange(11)
+    images = rows.reshape(-1, 1, 1, 1) / 16
+    trainer.fit(images, rows, sample_weight=rows + 1.0, batch_size=4, epochs=2, verbose=0)
+    assert [len(labels) for _, labels, _ in seen] == [4, 4, 3] * 2
+    pixels, labels, weights = map(np.concatenate, zip(*seen, strict=True))
+    np.testing.assert_array_equal([16 * pixels, weights - 1], [labels, labels])
+    first, second = labels.reshape(2, -1).tolist()
+    assert sorted(first) == sorted(second) == rows.tolist() and first != second

@@ -23,6 +23,9 @@ class Steps(keras.Model):
         groups = [self.trainable_variables, self.non_trainable_variables]
         return _purely(self.validate, [*groups, self.metrics_variables], state, data)
 
+    def as_batches(self, arrays: Sequence[Any], batch_size: int, shuffle: bool) -> Any:
+        """None: here `fit` batches arrays well by itself."""
+
     def home_scope(self) -> contextlib.AbstractContextManager[Any]:
         """The scope of the distribution under which this model was made."""
         if self._home_distribution is None:

@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -28,6 +29,24 @@ class Steps(keras.Model):
     def running_scope(self) -> contextlib.AbstractContextManager[Any]:
         """What `fit` needs around it: nothing, since Keras remembers the strategy."""
         return contextlib.nullcontext()
+
+    def as_batches(self, arrays: Sequence[Any], batch_size: int, shuffle: bool) -> Any:
+        """NumPy arrays as `fit` would batch them, or None to leave that to it.
+
+        Keras' own dataset is autotuned, and at an epoch's end TensorFlow waits for the tuner, whose
+        sleeps double in length. That can take as long again as the epoch.
+        """
+        is_plain = all(isinstance(a, np.ndarray) and a.dtype.kind in "iuf" for a in arrays)
+        is_spread = self.distribute_strategy.num_replicas_in_sync > 1
+        if not is_plain or is_spread or len(set(map(len, arrays))) > 1:
+            return None
+        whole = tuple(np.asarray(a, "float32" if a.dtype.kind == "f" else None) for a in arrays)
+        rows, options = tf.data.Dataset.range(count := len(arrays[0])), tf.data.Options()
+        rows = (rows.shuffle(count) if shuffle else rows).batch(batch_size, count % batch_size == 0)
+        options.autotune.enabled = False
+        pairs = tf.data.Dataset.zip(rows, tf.data.Dataset.from_tensors(whole).repeat())
+        batches = pairs.map(lambda picked, parts: tuple(tf.gather(p, picked) for p in parts))
+        return batches.prefetch(1).with_options(options)
 
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras would average the replicas' first batches, which fails where their sizes differ.
@@ -101,6 +120,7 @@ def feed(strategy: tf.distribute.Strategy, batches: Any, epoch: int) -> Any:
         options = tf.data.Options()
         policy = tf.data.experimental.AutoShardPolicy.DATA
         options.experimental_distribute.auto_shard_policy = policy
+        options.autotune.enabled = False
         return tf.data.Dataset.from_generator(
             lambda: batches.epoch(epoch), output_signature=dataset.element_spec
         ).with_options(options)

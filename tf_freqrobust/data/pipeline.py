@@ -137,6 +137,7 @@ class TrainingBatches:
             numbers = numbers.take(max(0, epochs - initial_epoch) * len(self))
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+        options.autotune.enabled = False  # Its thread can sleep on for as long as the epoch took.
         batches = numbers.map(load, num_parallel_calls=2, deterministic=True)
         return batches.prefetch(2).with_options(options)
 

@@ -15,7 +15,7 @@ from tf_freqrobust.data import checks
 from tf_freqrobust.distribute import engine
 from tf_freqrobust.training.batches import from_all_replicas
 
-_KERAS_BATCH_SIZE = 32
+KERAS_BATCH_SIZE = 32
 _SUM_TOLERANCE = 0.01
 
 
@@ -34,7 +34,7 @@ def glimpse(x: Any, y: Any, batch_size: int | None) -> tuple[Any, Glimpse]:
         if y is None:
             raise ValueError("A trainer needs labels: pass them as `y`. Received: y=None.")
         images = np.asarray(x)
-        return x, Glimpse(images, np.asarray(y), min(batch_size or _KERAS_BATCH_SIZE, len(images)))
+        return x, Glimpse(images, np.asarray(y), min(batch_size or KERAS_BATCH_SIZE, len(images)))
     if isinstance(x, keras.utils.PyDataset):
         batch = x[0]
     elif isinstance(x, Iterable) and not isinstance(x, tuple | list | dict):

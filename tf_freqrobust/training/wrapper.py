@@ -157,6 +157,8 @@ class Wrapper(engine.Steps):
             self._check_data(*validation[:2])
         elif validation is not None:
             named["validation_data"] = self._check_data(validation)[0]
+        if not named.get("validation_split"):
+            named |= self._batched(named, size or inputs.KERAS_BATCH_SIZE)
         if isinstance(callbacks := named.get("callbacks"), keras.callbacks.CallbackList):
             callbacks.callbacks.insert(0, self.guard)
         else:
@@ -168,6 +170,20 @@ class Wrapper(engine.Steps):
                 return super().fit(**named)
         finally:
             self._is_fitting = False
+
+    def _batched(self, named: dict[str, Any], size: int) -> dict[str, Any]:
+        """The arguments of `fit` that change where the backend batches arrays sooner than Keras."""
+        changes: dict[str, Any] = {}
+        arrays = [named[key] for key in ("x", "y", "sample_weight") if named.get(key) is not None]
+        shuffle, validation = named.get("shuffle", True), named.get("validation_data")
+        validation_size = named.get("validation_batch_size") or size
+        if isinstance(shuffle, bool) and (x := self.as_batches(arrays, size, shuffle)) is not None:
+            changes = dict.fromkeys(("y", "sample_weight", "batch_size"))
+            changes |= {"x": x, "shuffle": False, "validation_batch_size": validation_size}
+        if isinstance(validation, tuple | list):
+            batched = self.as_batches(validation, validation_size, shuffle=False)
+            changes["validation_data"] = validation if batched is None else batched
+        return changes
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """As Keras' `evaluate`: the loss and metrics on clean images, then the robust accuracy."""
