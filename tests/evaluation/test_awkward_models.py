@@ -205,13 +205,35 @@ def test_a_squash_that_does_not_give_the_outputs_is_left_alone(case):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_other_flat_outputs_are_refused_however_alike_the_images(classes):
+@pytest.mark.parametrize(
+    "after",
+    [lambda z: ops.log(ops.softmax(z) + 1e-8), lambda z: ops.log(2 * ops.softmax(z))],
+    ids=["floored", "infinite"],
+)
+def test_other_flat_outputs_are_refused_however_alike_the_images(classes, after):
     case = linear.Case(classes=classes, count=24)
-    model = Wrapped(saturated(case, None), after=lambda z: ops.log(ops.softmax(z) + 1e-8))
+    model = Wrapped(saturated(case, None), after=after)
     images, labels = case.data
     for rows in (slice(None), labels == labels[0], slice(1)):
         with pytest.raises(ValueError, match="saturated"):
             fr.evaluate(model, (images[rows], labels[rows]), fr.Threat("linf", 0.01), PGD())
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("attack", [PGD(), APGD(), Triage()], ids=lambda a: type(a).__name__)
+def test_rounding_errors_do_not_hide_flat_outputs(classes, attack):
+    def after(logits):
+        """As a softmax with a fast reciprocal: uneven in its last bit, with a stray gradient."""
+        uneven = 1 - 1e-7 * ops.cast(ops.arange(ops.shape(logits)[0]) % 2, "float32")[:, None]
+        stray = 1e-7 * (ops.stop_gradient(logits) - logits)
+        return 5 * ops.softmax(logits) * uneven + stray
+
+    case = linear.Case(classes=classes, count=24)
+    model = Wrapped(saturated(case, None), after=after)
+    for count in (24, 1):
+        data = case.images[:count], case.labels[:count]
+        with pytest.raises(ValueError, match="saturated"):
+            fr.evaluate(model, data, fr.Threat("linf", 0.001), attack)
 
 
 @pytest.mark.parametrize("waking", [0, 1], ids=["constant", "dead units"])

@@ -5,23 +5,26 @@ import numpy as np
 from tf_freqrobust.classifier import SMALLEST_PROBABILITY
 from tf_freqrobust.runner import Runner, probe
 
+ROUNDING = 1e-6
+"""Some kernels' softmax tops out at 1, or just under it, by the row's place in the batch."""
+
 
 def check_unsaturated(
-    runner: Runner, images: np.ndarray, logits: np.ndarray, stuck: np.ndarray, standing: np.ndarray
+    runner: Runner, images: np.ndarray, logits: np.ndarray, blind: np.ndarray, standing: np.ndarray
 ) -> None:
-    """Raises if the clean `logits` of a `standing` example are flat. `stuck` had no gradient."""
+    """Raises if the clean `logits` of a `standing` example are flat. `blind` climbed in vain."""
     ranked = np.sort(logits, axis=1)
     lowest, runner_up, top = ranked[:, 0], ranked[:, -2], ranked[:, -1]
-    flat = standing & stuck & (lowest == runner_up) & (runner_up < top)
+    flat = standing & blind & (lowest == runner_up) & (runner_up < top)
     if flat.any():
         elsewhere = runner.judge(probe.wild_images(images)).logits
-        flat &= np.any(np.vstack([logits, elsewhere]) != logits[0])  # A constant hides nothing.
+        flat &= _vary(np.vstack([logits, elsewhere]))  # A constant hides nothing.
         if runner.classes == 2 and not runner.findings.classifier.probabilities:
             # With no other wrong class to tie with, different images must tie.
-            _, kinds, counts = np.unique(top - runner_up, return_inverse=True, return_counts=True)
-            is_common = (counts[kinds] > max(1, len(top) / 4)) & np.any(logits != logits[0])
-            beyond = np.diff(elsewhere)  # Dead units wake out there, and a ceiling holds.
-            flat &= is_common | np.isin(np.diff(logits)[:, 0], (beyond.min(), beyond.max()))
+            ties = _matches((top - runner_up)[flat], top - runner_up)
+            is_common = (ties > max(1, len(top) / 4)) & _vary(logits)
+            beyond = np.sort(np.diff(elsewhere)[:, 0])  # Dead units wake there; a ceiling holds.
+            flat[flat] = is_common | (_matches(np.diff(logits[flat])[:, 0], beyond[[0, -1]]) > 0)
     if runner.findings.classifier.probabilities:
         flat |= standing & (runner_up < np.log(SMALLEST_PROBABILITY) + 1)
     if count := np.count_nonzero(flat):
@@ -30,3 +33,12 @@ def check_unsaturated(
             "exactly 0 and 1 are. That hides from every attack how near they are to breaking. "
             "Make it return logits, or end it in a softmax or sigmoid."
         )
+
+
+def _vary(logits: np.ndarray) -> bool:
+    largest = np.abs(logits[np.isfinite(logits)]).max(initial=0)
+    return not np.allclose(logits, logits[0], rtol=0, atol=ROUNDING * largest)
+
+
+def _matches(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    return np.isclose(values[:, None], among, rtol=ROUNDING, atol=0).sum(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
-from tf_freqrobust.attacks.saturation import check_unsaturated
+from tf_freqrobust.attacks.saturation import ROUNDING, check_unsaturated
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.frequency import projectors
@@ -108,7 +108,8 @@ class Search:
                 )
             self.settle()
             stuck = self.without_gradient
-            check_unsaturated(self.runner, self.images, self.clean_logits, stuck, ~self.broken)
+            blind = stuck | self._gained_nothing()
+            check_unsaturated(self.runner, self.images, self.clean_logits, blind, ~self.broken)
             if not self.threat.restriction:  # A model may rightly ignore a band.
                 self.report(_NO_GRADIENT, (stuck & ~known).sum())
 
@@ -225,6 +226,15 @@ class Search:
         rows = np.flatnonzero(~self._judged)
         self._odds[rows] = -np.inf
         self.submit(rows, self._delta[rows])
+
+    def _gained_nothing(self) -> np.ndarray:
+        """Where steps changed the image and not its odds. Rounding can pass for a gradient."""
+        clean = self._log_odds(np.arange(len(self.images)), self.clean_logits)
+        unchanged = self._climbed & np.isclose(self._odds, clean, rtol=ROUNDING, atol=0)
+        unchanged[unchanged] = (self.adversarial[unchanged] != self.images[unchanged]).any(
+            (1, 2, 3)
+        )
+        return unchanged
 
     def _keep(self, rows: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Which candidates are their example's best so far. Notes their odds."""
