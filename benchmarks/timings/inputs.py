@@ -18,6 +18,7 @@ SMALL_TRAIN = flags.DEFINE_string("small_train", "sample", "Training images of 2
 RESNET = flags.DEFINE_string("resnet", "imagenet", "The pretrained ResNet-18, or its .keras file.")
 IMAGENET = flags.DEFINE_string("imagenet", None, "Class folders of ImageNet's validation images.")
 CIFAR10 = flags.DEFINE_string("cifar10", None, "Training images of 32 px.")
+BFLOAT16 = flags.DEFINE_bool("bfloat16", True, "False leaves it out, for a CPU that lacks it.")
 SMOKE = flags.DEFINE_bool("smoke", False, "Tiny models and sizes: only checks that the rows run.")
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class Subject:
 
     @property
     def precisions(self) -> tuple[str, ...]:
-        return ("float32", "bfloat16") if self.large else ("float32",)
+        return precisions() if self.large else ("float32",)
 
     @property
     def flops(self) -> int:
@@ -79,6 +80,10 @@ class Subject:
 
 def sized(full: T, smoke: T) -> T:
     return smoke if SMOKE.value else full
+
+
+def precisions() -> tuple[str, ...]:
+    return ("float32", "bfloat16") if BFLOAT16.value else ("float32",)
 
 
 def named(peer: str, precision: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import tensorflow as tf
 import torch
 
-from timings.inputs import sized
+from timings.inputs import precisions, sized
 from timings.race import Call, Outcome, Row, Side
 
 
@@ -28,7 +28,7 @@ def matmul_row() -> Row:
 
     sides = [
         Side(f"{name}, {precision}", partial(prepare, precision))
-        for precision in ("float32", "bfloat16")
+        for precision in precisions()
         for name, prepare in (("TensorFlow", tensorflow), ("PyTorch", pytorch))
     ]
     return Row(f"The machine's limit: a {size}x{size} matrix product", "", sides, flops=2 * size**3)

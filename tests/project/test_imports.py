@@ -1,3 +1,8 @@
+import os
+import platform
+import subprocess
+import sys
+
 import pytest
 
 from tests.project import sources
@@ -6,6 +11,7 @@ from tests.project.sources import ROW, SOURCES, imports, module_name, unit_of
 pytestmark = pytest.mark.once
 
 IMPORTS = {path: imports(path) for path in SOURCES}
+ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 def importers(top, *, late):
@@ -68,3 +74,12 @@ def test_the_install_without_tensorflow_takes_jax(monkeypatch):
     required = sources.distributions(sources.setup_arguments()["install_requires"])
     assert {"jax", "keras"} <= required
     assert not [name for name in required if "tensorflow" in name]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is asked for on x86 only")
+@pytest.mark.parametrize(("chosen", "expected"), [({}, "True"), ({ONEDNN: "0"}, "False")])
+def test_onednn_is_on_unless_the_user_turned_it_off(chosen, expected):
+    ask = "from tensorflow.python.framework.test_util import IsMklEnabled; print(IsMklEnabled())"
+    others = {name: value for name, value in os.environ.items() if name != ONEDNN}
+    command = [sys.executable, "-c", f"import tf_freqrobust; {ask}"]
+    assert subprocess.check_output(command, env=others | chosen, text=True).strip() == expected
