@@ -3,6 +3,7 @@
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import keras
 import numpy as np
@@ -132,10 +133,15 @@ def test_a_model_with_a_hidden_part_is_not_taken_for_tiny():
 
 
 @pytest.mark.tensorflow
-def test_fused_batch_norm_trains_as_keras_own():
+@pytest.mark.parametrize(
+    "network",
+    [partial(fr.models.resnet18, width=2), partial(fr.models.small_cnn, width=2)],
+    ids=["fused batch norm", "packed pixels"],
+)
+def test_training_passes_give_the_weights_of_keras_own(network):
     def build():
         keras.utils.set_random_seed(0)
-        return shaken(fr.models.resnet18((9, 9, 1), 3, width=2))
+        return shaken(network((9, 9, 1), 3))
 
     data = np.random.default_rng(0).random((10, 9, 9, 1), "float32"), np.arange(10) % 3
     ours, theirs = fr.StandardTrainer(build()), build()

@@ -8,6 +8,7 @@ from keras import layers, ops
 import tf_freqrobust as fr
 from tests import linear
 from tf_freqrobust.attacks import APGD, PGD, Square, Triage
+from tf_freqrobust.runner import Runner
 
 EXACT = PGD(loss="margin", target_classes=3)
 
@@ -133,6 +134,20 @@ def test_a_random_model_is_noticed_averaged_and_left_as_it_was(case):
     assert "random at inference" in result.notes[0]
     for variable, value in zip(model.variables, before, strict=True):
         np.testing.assert_array_equal(variable.numpy(), value)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("source", ["operation", "python", "nested python"])
+def test_randomness_without_a_seed_generator_is_noticed(case, rng, source):
+    import tensorflow as tf
+
+    def in_python(images):
+        noisy = tf.numpy_function(lambda x: x + rng.random(), [images], tf.float32, stateful=False)
+        return tf.ensure_shape(noisy, images.shape)
+
+    sources = {"python": in_python, "nested python": tf.function(in_python)}
+    runner = Runner(Wrapped(case.model, sources.get(source, lambda x: x + tf.random.uniform(()))))
+    assert runner.judge(case.images[:2]).draws.shape == (2, 20)
 
 
 def test_batch_norm_dropout_and_mixed_precision_are_left_as_they_were(case):

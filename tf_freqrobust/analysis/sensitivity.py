@@ -5,16 +5,17 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 from scipy import special
 
+from tf_freqrobust import backend
 from tf_freqrobust.analysis.measurement import Measurement, weighted
 from tf_freqrobust.attacks.attack import check_positive
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
 from tf_freqrobust.evaluation.sanity import Answers
-from tf_freqrobust.frequency import Band, projectors
-from tf_freqrobust.frequency.dct import ZIGZAG
+from tf_freqrobust.frequency.dct import ZIGZAG, block_frequencies, dct2, idct2
 from tf_freqrobust.results import Axis, Result
 
 _SMALL_SIDE, _SMALL_EPSILON, _LARGE_EPSILON = 64, 4.0, 15.7
@@ -38,17 +39,12 @@ def occlusion(
     0
     """
     measurement = Measurement(model, data, value_range, 0, **runner_options)
-    runner, singles = measurement.runner, [band.projector() for band in Band.split(ZIGZAG.size)]
-    nothing = projectors.ZigzagProjector(np.zeros(ZIGZAG.size, "float32"))
     sums, squares = np.zeros((2, ZIGZAG.size))
     for _, images, labels in measurement.pools("Occlusion"):
         rows = images, measurement.true_logits(images, labels)
-        clean, *occluded = (
-            runner.map(_evidence_without, rows, (removed, float(measurement.low)))
-            for removed in (nothing, *singles)
-        )
-        scores = np.abs(np.array(occluded, "float64") - clean)
-        sums, squares = sums + scores.sum(axis=1), squares + np.square(scores).sum(axis=1)
+        evidence = measurement.runner.map(_evidence_without_each, rows, float(measurement.low))
+        scores = np.abs(evidence[:, :-1].astype("float64") - evidence[:, -1:])
+        sums, squares = sums + scores.sum(axis=0), squares + np.square(scores).sum(axis=0)
     return Result(
         name="occlusion",
         title="Reliance on each frequency (occlusion score)",
@@ -61,10 +57,19 @@ def occlusion(
     )
 
 
-def _evidence_without(classifier: Classifier, rows: Any, shared: Any) -> Tensor:
-    (images, weights), (removed, black) = rows, shared
-    return weighted(
-        classifier.logits(images - projectors.project(removed, images - black)), weights
+def _evidence_without_each(classifier: Classifier, rows: Any, black: Tensor) -> Tensor:
+    """A column for each frequency removed, and a last one with none removed."""
+    images, weights = rows
+    coefficients, columns = dct2(images - black), ops.arange(ZIGZAG.size + 1, dtype="int32")
+    frequencies = ops.cast(block_frequencies(*images.shape[1:3])[..., None], "int32")
+
+    def fill(index: Tensor, evidence: Tensor) -> Tensor:
+        removed = idct2(coefficients * ops.cast(frequencies == index, "float32"))
+        found = weighted(classifier.logits(images - removed), weights)
+        return ops.where(columns == index, found[:, None], evidence)
+
+    return backend.loop(
+        0, ZIGZAG.size + 1, fill, ops.zeros((ops.shape(images)[0], ZIGZAG.size + 1))
     )
 
 

@@ -28,7 +28,6 @@ inference_scope = _active.inference_scope
 input_gradient = _active.input_gradient
 placement = _active.placement
 replica_seed = _active.replica_seed
-space_to_depth = _active.space_to_depth
 uniform = _active.uniform
 
 

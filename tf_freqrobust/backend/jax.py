@@ -19,13 +19,6 @@ def has_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def space_to_depth(images: jax.Array, size: int) -> jax.Array:
-    """Turns each square of size x size pixels into the channels of one pixel."""
-    count, height, width, _ = images.shape
-    squares = images.reshape(count, height // size, size, width // size, -1).swapaxes(2, 3)
-    return squares.reshape(*squares.shape[:3], -1)
-
-
 def compiled(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """`function(images, *arrays, **settings)` as one program. The settings are hashable."""
     return jax.jit(function, static_argnames=inspect.getfullargspec(function).kwonlyargs)
@@ -122,6 +115,8 @@ def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
 
 class Program:
     """`function(rows, shared)` over lists of arrays, with the rows split over the devices."""
+
+    is_pure = False  # Not known to be: a callback could hide a random draw.
 
     def __init__(
         self, function: Callable[..., list[jax.Array]], model: keras.Layer, placement: Placement

@@ -13,16 +13,18 @@ from tf_freqrobust.backend.shared import Placement, seed_variables
 
 _SQUASHES = {"Softmax", "Sigmoid"}
 _TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze", "Maximum", "Minimum"}
+_OPAQUE_OPS = {
+    "PyFuncStateless",
+    "PartitionedCall",
+    "StatelessIf",
+    "StatelessCase",
+    "StatelessWhile",
+}
 
 
 def has_accelerator() -> bool:
     """Whether a GPU or TPU is visible. Asking this way does not start the runtime."""
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
-
-
-def space_to_depth(images: tf.Tensor, size: int) -> tf.Tensor:
-    """Turns each square of size x size pixels into the channels of one pixel."""
-    return tf.nn.space_to_depth(images, size)
 
 
 def batch_norm(
@@ -172,6 +174,15 @@ class Program:
             for seed, state in zip(self._seeds, states, strict=True):
                 seed.assign(state)
         return [np.asarray(memoryview(output)) for output in outputs]
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether what has been traced is known to depend on its inputs and weights alone."""
+        operations = (
+            op for traced in self._graphs.values() for op in traced.graph.get_operations()
+        )
+        kinds = {op.type for op in operations if op.op_def.is_stateful or op.type in _OPAQUE_OPS}
+        return not self._seeds and kinds <= {"ReadVariableOp"}
 
     def _run(self, rows: list[tf.Tensor], shared: list[tf.Tensor]) -> list[tf.Tensor]:
         strategy, replicas, _ = self._placement

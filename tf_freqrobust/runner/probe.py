@@ -10,7 +10,7 @@ from tf_freqrobust.classifier import Classifier, Prediction
 
 IMAGES = 4
 RANDOM_DRAWS = 20
-_CALLS = 6
+_REPEATS = 5
 
 Predict = Callable[[Classifier, np.ndarray], Prediction]
 
@@ -23,11 +23,14 @@ class Findings(NamedTuple):
     notes: tuple[str, ...]
 
 
-def examine(classifier: Classifier, images: np.ndarray, predict: Predict) -> Findings:
+def examine(
+    classifier: Classifier, images: np.ndarray, predict: Predict, is_pure: Callable[[], bool]
+) -> Findings:
     """Sets the classifier up so that its logits can be trusted, and says what was needed."""
     few = np.resize(images, (IMAGES, *images.shape[1:]))
     frozen = [(weight, weight.numpy()) for weight in classifier.model.non_trainable_weights]
-    first, *repeats = (predict(classifier, few) for _ in range(_CALLS))
+    first = predict(classifier, few)
+    repeats = [] if is_pure() else [predict(classifier, few) for _ in range(_REPEATS)]
     if changed := [pair for pair in frozen if pair[0].numpy().tobytes() != pair[1].tobytes()]:
         for weight, value in changed:
             weight.assign(value)

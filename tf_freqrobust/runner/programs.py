@@ -57,6 +57,11 @@ class Programs:
         joined = [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
         return _filled(compiled.outputs, joined)
 
+    def is_pure(self, function: Function) -> bool:
+        """Whether a function that has run is sure to give the same again."""
+        traces = (each for key, each in self._compiled.items() if key[0] is function)
+        return all(each.program.is_pure for each in traces)
+
     def _sizes(self, batch_size: int) -> list[int]:
         """The batch sizes in use, rising. Each costs a compilation, or oneDNN a set of kernels."""
         _, replicas, xla = self.placement

@@ -148,7 +148,9 @@ class Runner:
         if key in known and self._is_stale(classifier, images):
             self._programs = Programs(placement)
         known[key], self._draws = self._programs, itertools.count()
-        self._findings = probe.examine(classifier, images, self._predict)
+        self._findings = probe.examine(
+            classifier, images, self._predict, lambda: self._programs.is_pure(_predict)
+        )
 
     def _is_stale(self, classifier: Classifier, images: np.ndarray) -> bool:
         """Whether the model has changed since it was compiled, other than in its weights."""

@@ -10,7 +10,7 @@ from keras import layers, ops
 
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.shortcuts.swap import swapped
+from tf_freqrobust.shortcuts.swap import Call, swapped
 from tf_freqrobust.shortcuts.wiring import is_channel_norm, wired_layers
 
 DTYPES = ("float32", "bfloat16")
@@ -46,6 +46,21 @@ def prepare(model: keras.Layer, dtype: str) -> Scope:
     return functools.partial(swapped, calls, autocast=not lowers)
 
 
+def packed_calls(wired: list[keras.Layer]) -> list[tuple[keras.Layer, Call]]:
+    """Another `call` for each float32 convolution that packs. It serves training too."""
+    plain = [x for x in wired if _is_plain_convolution(x) and x.compute_dtype == "float32"]
+    return [(layer, _Convolution(layer, "float32").call) for layer in plain if _packs(layer)]
+
+
+def _takes_pixels(layer: layers.Conv2D) -> bool:
+    return layer.kernel.shape[2] <= _FEW_CHANNELS
+
+
+def _packs(layer: layers.Conv2D) -> bool:
+    down, across = layer.strides
+    return _takes_pixels(layer) and down == across > 1 and not backend.has_accelerator()
+
+
 def _is_plain_convolution(layer: keras.Layer) -> bool:
     is_usual = type(layer) is layers.Conv2D and layer.data_format == "channels_last"
     return is_usual and layer.groups == 1 and layer.dilation_rate == (1, 1)
@@ -65,18 +80,16 @@ class _Convolution:
 
     def scaled(self, scale: Tensor, shift: Tensor) -> Callable[[Tensor], Tensor]:
         """`scale * convolution + shift`, as one convolution."""
-        layer, (down, across) = self.layer, self.layer.strides
-        takes_pixels = layer.kernel.shape[2] <= _FEW_CHANNELS
-        packs = takes_pixels and down == across > 1 and not backend.has_accelerator()
-        dtype = "float32" if takes_pixels else self._dtype  # A step of bfloat16 is a grey level.
+        layer, stride = self.layer, self.layer.strides[0]
+        dtype = "float32" if _takes_pixels(layer) else self._dtype  # bfloat16 steps by grey levels.
         kernel = ops.cast(layer.kernel * scale, dtype)
         bias = layer.bias if layer.use_bias else ops.zeros((layer.filters,))
         bias = ops.cast(ops.reshape(bias * scale + shift, (1, 1, 1, -1)), dtype)
 
         def convolve(inputs: Tensor) -> Tensor:
             inputs = ops.cast(inputs, dtype)
-            if packs and None not in inputs.shape[1:]:
-                return ops.add(_packed_convolution(inputs, kernel, down, layer.padding), bias)
+            if _packs(layer) and None not in inputs.shape[1:]:
+                return ops.add(_packed_convolution(inputs, kernel, stride, layer.padding), bias)
             return ops.add(layer.convolution_op(inputs, kernel), bias)
 
         return convolve
@@ -101,8 +114,16 @@ def _packed_convolution(inputs: Tensor, kernel: Tensor, stride: int, padding: st
     filters = ops.pad(
         filters, [(0, 0), *((0, -size % stride) for size in kernel.shape[:2]), (0, 0)]
     )
-    inputs, filters = (backend.space_to_depth(each, stride) for each in (inputs, filters))
+    inputs, filters = (_packed(each, stride) for each in (inputs, filters))
     return ops.conv(inputs, ops.transpose(filters, (1, 2, 3, 0)), data_format="channels_last")
+
+
+def _packed(images: Tensor, side: int) -> Tensor:
+    """Space to depth. TensorFlow's operation of that name takes up to ten times as long."""
+    _, height, width, channels = images.shape
+    strips = ops.reshape(images, (-1, side, width // side, side * channels))
+    squares = ops.transpose(strips, (0, 2, 1, 3))
+    return ops.reshape(squares, (-1, height // side, width // side, side * side * channels))
 
 
 def _normalisation(norm: layers.BatchNormalization, before: _Convolution | None) -> Any:

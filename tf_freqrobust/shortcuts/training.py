@@ -1,4 +1,4 @@
-"""Batch norm in training as one operation, where Keras' layer takes a dozen."""
+"""Cheaper training passes: packed pixels, and batch norm as one operation in place of a dozen."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from keras import layers, ops
 
 from tf_freqrobust import backend
 from tf_freqrobust.backend import Tensor
-from tf_freqrobust.shortcuts.gradients import DTYPES
+from tf_freqrobust.shortcuts.gradients import DTYPES, packed_calls
 from tf_freqrobust.shortcuts.swap import swapped
 from tf_freqrobust.shortcuts.wiring import is_channel_norm, wired_layers
 
@@ -18,7 +18,8 @@ def fused_training(model: keras.Layer) -> contextlib.AbstractContextManager[None
     found = wired_layers(model) if backend.batch_norm and not backend.has_accelerator() else []
     norms = [x for x in found if is_channel_norm(x) and x.scale and x.center and x.trainable]
     plain = [x for x in norms if not x.synchronized and not getattr(x, "renorm", False)]
-    return swapped([(norm, functools.partial(_train_norm, norm)) for norm in plain])
+    fused = [(norm, functools.partial(_train_norm, norm)) for norm in plain]
+    return swapped([*fused, *packed_calls(found)])
 
 
 def _train_norm(
