@@ -132,11 +132,17 @@ def test_a_model_with_a_hidden_part_is_not_taken_for_tiny():
     assert shortcuts.values_per_image(outer) == np.inf
 
 
+def rematerialised(shape, classes):
+    with keras.RematScope(mode="full"):
+        first = layers.Conv2D(4, 3, strides=2, activation="relu")
+    return keras.Sequential([keras.Input(shape), first, layers.Flatten(), layers.Dense(classes)])
+
+
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
     "network",
-    [partial(fr.models.resnet18, width=2), partial(fr.models.small_cnn, width=2)],
-    ids=["fused batch norm", "packed pixels"],
+    [partial(fr.models.resnet18, width=2), partial(fr.models.small_cnn, width=2), rematerialised],
+    ids=["fused batch norm", "packed pixels", "rematerialised"],
 )
 def test_training_passes_give_the_weights_of_keras_own(network):
     def build():

@@ -137,7 +137,7 @@ def test_a_random_model_is_noticed_averaged_and_left_as_it_was(case):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("source", ["operation", "python", "nested python"])
+@pytest.mark.parametrize("source", ["operation", "pooling", "python", "nested python"])
 def test_randomness_without_a_seed_generator_is_noticed(case, rng, source):
     import tensorflow as tf
 
@@ -145,8 +145,16 @@ def test_randomness_without_a_seed_generator_is_noticed(case, rng, source):
         noisy = tf.numpy_function(lambda x: x + rng.random(), [images], tf.float32, stateful=False)
         return tf.ensure_shape(noisy, images.shape)
 
-    sources = {"python": in_python, "nested python": tf.function(in_python)}
-    runner = Runner(Wrapped(case.model, sources.get(source, lambda x: x + tf.random.uniform(()))))
+    def pooled(images):
+        return tf.image.resize(tf.nn.fractional_max_pool(images, [1, 1.4, 1.4, 1])[0], (8, 16))
+
+    sources = {
+        "operation": lambda images: images + tf.random.uniform(()),
+        "pooling": pooled,
+        "python": in_python,
+        "nested python": tf.function(in_python),
+    }
+    runner = Runner(Wrapped(case.model, sources[source]))
     assert runner.judge(case.images[:2]).draws.shape == (2, 20)
 
 
@@ -249,6 +257,19 @@ def test_rounding_errors_do_not_hide_flat_outputs(classes, attack):
         data = case.images[:count], case.labels[:count]
         with pytest.raises(ValueError, match="saturated"):
             fr.evaluate(model, data, fr.Threat("linf", 0.001), attack)
+
+
+@pytest.mark.parametrize("restrict", ["band", "gradient_band"])
+@pytest.mark.parametrize("heads", [1, 2], ids=["softmax", "ensemble"])
+def test_two_classes_that_ignore_a_band_are_not_taken_for_saturated(rng, restrict, heads):
+    inputs = keras.Input((16, 16, 1))
+    means = layers.Flatten()(layers.AveragePooling2D(8)(inputs))
+    answers = [layers.Dense(2, "softmax")(means) for _ in range(heads)]
+    model = keras.Model(inputs, layers.Average()(answers) if heads > 1 else answers[0])
+    images = rng.uniform(0.1, 0.9, (3, 16, 16, 1)).astype("float32")[[0, 0, 1, 2]]
+    data = images, linear.outputs(model, images).argmax(axis=1)
+    threat = fr.Threat("linf", 0.01, **{restrict: fr.Band.parse("32-63")})
+    assert fr.evaluate(model, data, threat, PGD(random_start=False)).robust_accuracy == 1
 
 
 @pytest.mark.parametrize("waking", [0, 1], ids=["constant", "dead units"])

@@ -10,21 +10,27 @@ ROUNDING = 1e-6
 
 
 def check_unsaturated(
-    runner: Runner, images: np.ndarray, logits: np.ndarray, blind: np.ndarray, standing: np.ndarray
+    runner: Runner,
+    images: np.ndarray,
+    logits: np.ndarray,
+    *,
+    standing: np.ndarray,
+    stuck: np.ndarray,
+    unchanged: np.ndarray,
 ) -> None:
-    """Raises if the clean `logits` of a `standing` example are flat. `blind` climbed in vain."""
+    """Raises if the clean `logits` of a `standing` example are flat.
+
+    `stuck` examples had no gradient. `unchanged` ones had, but following it left their odds alone.
+    """
     ranked = np.sort(logits, axis=1)
     lowest, runner_up, top = ranked[:, 0], ranked[:, -2], ranked[:, -1]
-    flat = standing & blind & (lowest == runner_up) & (runner_up < top)
+    flat = standing & (stuck | unchanged) & (lowest == runner_up) & (runner_up < top)
     if flat.any():
         elsewhere = runner.judge(probe.wild_images(images)).logits
+        if runner.classes == 2:  # With no other wrong class to tie with, different images must tie.
+            stuck = stuck & _is_common(top - runner_up, images) & _vary(logits)
+        flat &= stuck | _is_at_ceiling(logits, elsewhere)
         flat &= _vary(np.vstack([logits, elsewhere]))  # A constant hides nothing.
-        if runner.classes == 2 and not runner.findings.classifier.probabilities:
-            # With no other wrong class to tie with, different images must tie.
-            ties = _matches((top - runner_up)[flat], top - runner_up)
-            is_common = (ties > max(1, len(top) / 4)) & _vary(logits)
-            beyond = np.sort(np.diff(elsewhere)[:, 0])  # Dead units wake there; a ceiling holds.
-            flat[flat] = is_common | (_matches(np.diff(logits[flat])[:, 0], beyond[[0, -1]]) > 0)
     if runner.findings.classifier.probabilities:
         flat |= standing & (runner_up < np.log(SMALLEST_PROBABILITY) + 1)
     if count := np.count_nonzero(flat):
@@ -38,6 +44,18 @@ def check_unsaturated(
 def _vary(logits: np.ndarray) -> bool:
     largest = np.abs(logits[np.isfinite(logits)]).max(initial=0)
     return not np.allclose(logits, logits[0], rtol=0, atol=ROUNDING * largest)
+
+
+def _is_common(leads: np.ndarray, images: np.ndarray) -> np.ndarray:
+    distinct = leads[list({image.tobytes(): row for row, image in enumerate(images)}.values())]
+    return _matches(leads, distinct) > max(1, len(distinct) / 4)
+
+
+def _is_at_ceiling(logits: np.ndarray, elsewhere: np.ndarray) -> np.ndarray:
+    """Whether no wild image leads by more. Dead units wake out there, and a ceiling holds."""
+    if logits.shape[1] == 2:  # Each class may have a ceiling of its own.
+        return _matches(np.diff(logits)[:, 0], np.sort(np.diff(elsewhere)[:, 0])[[0, -1]]) > 0
+    return _matches(np.ptp(logits, axis=1), np.ptp(elsewhere, axis=1).max(keepdims=True)) > 0
 
 
 def _matches(values: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -108,8 +108,8 @@ class Search:
                 )
             self.settle()
             stuck = self.without_gradient
-            blind = stuck | self._gained_nothing()
-            check_unsaturated(self.runner, self.images, self.clean_logits, blind, ~self.broken)
+            signs = {"standing": ~self.broken, "stuck": stuck, "unchanged": self._gained_nothing()}
+            check_unsaturated(self.runner, self.images, self.clean_logits, **signs)
             if not self.threat.restriction:  # A model may rightly ignore a band.
                 self.report(_NO_GRADIENT, (stuck & ~known).sum())
 

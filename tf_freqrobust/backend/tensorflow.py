@@ -143,6 +143,12 @@ def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
     return Placement(strategy, strategy.num_replicas_in_sync, jit_compile or on_tpu)
 
 
+def _is_pure(op: tf.Operation) -> bool:
+    draws = "seed" in op.node_def.attr  # Fractional pooling is random, yet marked as stateless.
+    has_state = op.op_def.is_stateful and op.type != "ReadVariableOp"
+    return not (draws or has_state or op.type in _OPAQUE_OPS)
+
+
 class Program:
     """`function(rows, shared)` over lists of arrays, with the rows split over the replicas."""
 
@@ -178,11 +184,8 @@ class Program:
     @property
     def is_pure(self) -> bool:
         """Whether what has been traced is known to depend on its inputs and weights alone."""
-        operations = (
-            op for traced in self._graphs.values() for op in traced.graph.get_operations()
-        )
-        kinds = {op.type for op in operations if op.op_def.is_stateful or op.type in _OPAQUE_OPS}
-        return not self._seeds and kinds <= {"ReadVariableOp"}
+        graphs = [traced.graph for traced in self._graphs.values()]
+        return not self._seeds and all(_is_pure(op) for g in graphs for op in g.get_operations())
 
     def _run(self, rows: list[tf.Tensor], shared: list[tf.Tensor]) -> list[tf.Tensor]:
         strategy, replicas, _ = self._placement

@@ -48,8 +48,12 @@ def prepare(model: keras.Layer, dtype: str) -> Scope:
 
 def packed_calls(wired: list[keras.Layer]) -> list[tuple[keras.Layer, Call]]:
     """Another `call` for each float32 convolution that packs. It serves training too."""
+
+    def call(layer: layers.Conv2D, inputs: Tensor) -> Tensor:
+        return _Convolution(layer, "float32").call(inputs)  # Remat needs the weights read in here.
+
     plain = [x for x in wired if _is_plain_convolution(x) and x.compute_dtype == "float32"]
-    return [(layer, _Convolution(layer, "float32").call) for layer in plain if _packs(layer)]
+    return [(layer, functools.partial(call, layer)) for layer in plain if _packs(layer)]
 
 
 def _takes_pixels(layer: layers.Conv2D) -> bool:
