@@ -24,7 +24,7 @@ TRAINERS = {
     "fgsm_rs": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.rs()),
     "n_fgsm": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.noisy()),
     "free": lambda model: fr.FreeTrainer(model, THREAT, replays=2),
-    "trades": lambda model: fr.TradesTrainer(model, THREAT, attack=QUICK),
+    "trades": lambda model: fr.TradesTrainer(model, fr.Threat("l2", 0.16), attack=QUICK),
 }
 NOISES = {
     "start": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.noisy()),
@@ -56,9 +56,10 @@ class Spy(keras.layers.Layer):
 
 @contextlib.contextmanager
 def without_randomness():
+    """TRADES starts ten times further out: near the image, rounding steers its first gradient."""
     with (
         mock.patch.object(pgd, "_noise", lambda geometry, images, *_: geometry.radius * images),
-        mock.patch.object(keras.random, "normal", lambda shape, **_: ops.ones(shape)),
+        mock.patch.object(keras.random, "normal", lambda shape, **_: 10 * ops.ones(shape)),
     ):
         yield
 
