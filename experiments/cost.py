@@ -44,7 +44,7 @@ class Cost:
 
 
 def estimate(model: keras.Model, image: Any) -> Cost:
-    """Counts the multiplications and the values computed in one pass over a batch of one image."""
+    """Counts the multiplications and the values computed for the one image of a batch."""
     import keras
 
     seconds = 0.0
@@ -62,7 +62,8 @@ def estimate(model: keras.Model, image: Any) -> Cost:
         for layer in {id(layer): layer for layer in _innermost(model)}.values():
             watched = functools.partial(counted, layer, layer.call)
             stack.enter_context(mock.patch.dict(vars(layer), call=watched))
-        model(image, training=False)
+        model(image[[0, 0]], training=False)  # For oneDNN, a pair can be far quicker than one.
+    seconds /= 2
     copy = image.size * _SECONDS_AN_INPUT
     return Cost(max(seconds, model.count_params() * _SECONDS_A_PRODUCT) + copy, copy)
 

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import platform
 import re
 import shlex
 import sys
@@ -97,6 +98,8 @@ def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> opti
 def _import_keras(quietly: bool) -> None:
     if importlib.util.find_spec("tensorflow") is None:
         os.environ.setdefault("KERAS_BACKEND", "jax")
+    if platform.machine() == "x86_64":  # By itself, TensorFlow uses it only on the newest CPUs.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if not quietly:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

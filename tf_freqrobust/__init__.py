@@ -1,9 +1,7 @@
 """Shows at which frequencies an image classifier is fragile, and trains it to be robust there."""
 
 import importlib
-import os
 import pathlib
-import platform
 import sys
 from typing import Any
 
@@ -43,11 +41,6 @@ def _is_own_command() -> bool:
     launched = "".join(sys.orig_argv[-len(sys.argv) :][:1])
     return pathlib.Path(launched).stem == "freqrobust" or launched.startswith(f"{__name__}.")
 
-
-# TensorFlow reads this as it loads. By itself it uses oneDNN only on the newest x86 CPUs, though
-# gradients are up to twice as fast with it on the others too.
-if platform.machine() == "x86_64" and "tensorflow" not in sys.modules:
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 # Importing the package registers its layers, so that Keras can load models that hold them.
 # The commands put that off: they answer `--help` and silence TensorFlow before Keras is imported.

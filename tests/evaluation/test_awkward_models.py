@@ -7,6 +7,7 @@ from keras import layers, ops
 
 import tf_freqrobust as fr
 from tests import linear
+from tf_freqrobust import backend
 from tf_freqrobust.attacks import APGD, PGD, Square, Triage
 from tf_freqrobust.runner import Runner
 
@@ -339,3 +340,13 @@ def test_models_that_cannot_work_are_refused(case):
         run(case, "model.keras")
     with pytest.raises(ValueError, match="channels-first"):
         run(case, keras.Sequential([keras.Input((1, 8, 16)), layers.Flatten(), layers.Dense(4)]))
+
+
+@pytest.mark.tensorflow
+@pytest.mark.skipif(backend.has_accelerator(), reason="only oneDNN minds")
+def test_no_image_goes_through_the_model_alone(case):
+    def batch_size_as_pixels(images):
+        return 0 * images + ops.cast(ops.shape(images)[0], "float32")
+
+    model = Wrapped(layers.Flatten(), batch_size_as_pixels)
+    assert Runner(model, batch_size=4).judge(case.images[:5]).logits[:, 0].tolist() == [4] * 4 + [2]

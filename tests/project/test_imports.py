@@ -78,8 +78,9 @@ def test_the_install_without_tensorflow_takes_jax(monkeypatch):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is asked for on x86 only")
 @pytest.mark.parametrize(("chosen", "expected"), [({}, "True"), ({ONEDNN: "0"}, "False")])
-def test_onednn_is_on_unless_the_user_turned_it_off(chosen, expected):
+def test_commands_use_onednn_unless_the_user_turned_it_off(chosen, expected):
     ask = "from tensorflow.python.framework.test_util import IsMklEnabled; print(IsMklEnabled())"
     others = {name: value for name, value in os.environ.items() if name != ONEDNN}
-    command = [sys.executable, "-c", f"import tf_freqrobust; {ask}"]
+    start = "from tf_freqrobust.experiments import main; main._import_keras(quietly=True)"
+    command = [sys.executable, "-c", f"import sys; sys.orig_argv = ['freqrobust']; {start}; {ask}"]
     assert subprocess.check_output(command, env=others | chosen, text=True).strip() == expected

@@ -71,7 +71,9 @@ class Programs:
             sizes = {max(1, most // 16), max(1, most // 4), most}
         else:
             ladder = (rung << shift for shift in range(most.bit_length()) for rung in (1, 3, 5, 7))
-            sizes = {min(size, most) for size in ladder}
+            # With AVX2 alone, oneDNN convolves a lone image hundreds of times slower than a pair.
+            least = 1 if backend.has_accelerator() else 2
+            sizes = {max(least, min(size, most)) for size in ladder}
         return sorted(size * replicas for size in sizes)
 
 

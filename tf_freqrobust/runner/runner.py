@@ -46,6 +46,7 @@ class Runner:
     Args:
         model: A Keras classifier. It is never changed.
         batch_size: The most images in one pass, over all replicas. The default suits their size.
+            On a CPU, TensorFlow is given at least two.
         value_range: The range of pixel values that the model takes.
         jit_compile: Whether TensorFlow uses XLA. The default is yes on accelerators only.
         progress: Whether to show a progress bar, where someone can see it.
@@ -138,7 +139,7 @@ class Runner:
         if self._findings is not None:
             return
         images = np.asarray(images[:_FIRST_LOOK], "float32")
-        _check_fit(self.model, images[: probe.IMAGES])
+        _check_fit(self.model, np.resize(images, (probe.IMAGES, *images.shape[1:])))
         placement = backend.placement(self.model, self._jit_compile)
         default = _default_batch_size(self.model, images) * placement.replicas
         self.batch_size = self._batch_size or default
