@@ -5,7 +5,7 @@
         --imagenet=CLASS_FOLDERS --cifar10=cifar10_train.npz
 
 The sides of a row take turns in one process, on a CPU and the TensorFlow backend. On two cores the
-rows `triage/resnet/*` take about 45 minutes; `--rows='^(?!triage/resnet)'` leaves them out. Only the
+rows `triage/resnet/*` take 45 minutes; `--rows='^(?!triage/resnet)'` leaves them out. Only the
 chosen rows' data is needed. `requirements.txt` lists the peers.
 """
 
