@@ -98,7 +98,7 @@ def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> opti
 def _import_keras(quietly: bool) -> None:
     if importlib.util.find_spec("tensorflow") is None:
         os.environ.setdefault("KERAS_BACKEND", "jax")
-    if platform.machine() == "x86_64":  # By itself, TensorFlow uses it only on the newest CPUs.
+    if platform.machine() == "x86_64":  # TensorFlow picks oneDNN only on the newest CPUs.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if not quietly:
         return

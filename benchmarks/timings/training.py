@@ -63,9 +63,8 @@ def training_row(method: str, large: bool) -> Row:
             Side(name, partial(_ours, dataclasses.replace(job, attack=attack)))
             for name, attack in job.subject.variants(job.attack).items()
         ]
-        if (
-            "bfloat16" in precisions
-        ):  # What the peers' autocast does: the update is in bfloat16 too.
+        if "bfloat16" in precisions:
+            # What the peers' autocast does: the update is in bfloat16 too.
             rough = dataclasses.replace(job.attack, gradient_dtype="bfloat16")
             mixed = partial(_ours, dataclasses.replace(job, attack=rough), "bfloat16")
             sides.append(Side("`mixed_bfloat16` model", mixed))

@@ -27,7 +27,7 @@ def examine(
     classifier: Classifier, images: np.ndarray, predict: Predict, is_pure: Callable[[], bool]
 ) -> Findings:
     """Sets the classifier up so that its logits can be trusted, and says what was needed."""
-    few = np.resize(images, (IMAGES, *images.shape[1:]))
+    few = first_few(images)
     frozen = [(weight, weight.numpy()) for weight in classifier.model.non_trainable_weights]
     first = predict(classifier, few)
     repeats = [] if is_pure() else [predict(classifier, few) for _ in range(_REPEATS)]
@@ -58,6 +58,11 @@ def examine(
             f"{RANDOM_DRAWS} draws. An example counts as right if most draws get it right."
         )
     return Findings(classifier, columns, squashed, tuple(notes))
+
+
+def first_few(images: np.ndarray) -> np.ndarray:
+    """Exactly `IMAGES` of them, repeated if there are fewer."""
+    return np.resize(images, (IMAGES, *images.shape[1:]))
 
 
 def agree(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:

@@ -139,7 +139,7 @@ class Runner:
         if self._findings is not None:
             return
         images = np.asarray(images[:_FIRST_LOOK], "float32")
-        _check_fit(self.model, np.resize(images, (probe.IMAGES, *images.shape[1:])))
+        _check_fit(self.model, probe.first_few(images))
         placement = backend.placement(self.model, self._jit_compile)
         default = _default_batch_size(self.model, images) * placement.replicas
         self.batch_size = self._batch_size or default
@@ -157,7 +157,7 @@ class Runner:
         """Whether the model has changed since it was compiled, other than in its weights."""
         if self._programs.attributes != attributes.describe(self.model):
             return True
-        images = np.resize(images, (probe.IMAGES, *images.shape[1:]))
+        images = probe.first_few(images)
         with keras.StatelessScope():
             eager = ops.cast(self.model(images, training=False), "float32")
         self._programs.attributes = attributes.describe(self.model)
