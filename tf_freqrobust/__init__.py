@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 
 _MODULES = [
     *("analysis", "attacks", "corruptions", "data", "distribute", "layers", "metrics", "models"),
-    *("reporting", "results", "training"),
+    *("errors", "reporting", "results", "training"),
 ]
 _NAMES = {
     "frequency": ["Band", "BandMix", "dct2", "idct2", "recombine"],

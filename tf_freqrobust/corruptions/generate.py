@@ -10,6 +10,7 @@ from tf_freqrobust.corruptions import blur, digital, noise, tables, weather
 from tf_freqrobust.corruptions.pixels import to_bytes
 from tf_freqrobust.data.checks import ValueRange, check_count, check_images
 from tf_freqrobust.data.source import THREADS, scale_pixels
+from tf_freqrobust.errors import NotApplicable
 
 _FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     name: getattr(family, name)
@@ -58,7 +59,7 @@ def corrupt(
     in_bytes = images.dtype == np.uint8
     check_images(images, (0, 255) if in_bytes else value_range)
     if images.shape[-1] not in (1, 3):
-        raise ValueError(
+        raise NotApplicable(
             "Corruptions are defined for `images` with 1 or 3 channels. Received shape "
             f"{images.shape}; convert them to greyscale or RGB."
         )

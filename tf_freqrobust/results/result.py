@@ -19,6 +19,10 @@ from tf_freqrobust.results.provenance import recorded
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# The two values of `Result.restriction` that are about the model's gradient, not about frequencies.
+BLACK_BOX_ONLY = "black-box only"
+GRADIENT_HIDDEN = "gradient hidden"
+
 
 class Axis(NamedTuple):
     """One dimension of a result: what it runs over, and a label (text or number) for each index."""
