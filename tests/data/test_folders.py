@@ -277,3 +277,23 @@ def test_peak_memory_stays_flat_at_ten_times_the_images(tmp_path):
         tracemalloc.stop()
     in_flight = 5 * 10 * 64 * 64 * 3 * 4
     assert max(peaks) < 1.5 * in_flight
+
+
+def test_the_content_digest_notices_any_changed_byte(tmp_path):
+    put(tmp_path / "small.bmp", format="BMP")
+    folder = tmp_path / "photos" / "ant"
+    put(folder / "0000.bmp", size=(200, 200), format="BMP")
+    for number in range(1, 1030):
+        shutil.copy(tmp_path / "small.bmp", folder / f"{number:04}.bmp")
+
+    def content_digest(root=folder.parent):
+        source = data.digests.with_content_digest(data.load(root, image_size=4))
+        return source.subset(2).cached().provenance["content_digest"]
+
+    seen = [content_digest()]
+    assert content_digest(shutil.copytree(folder.parent, tmp_path / "copy")) == seen[0]
+    # `digest` reads neither the second file nor the end of the first.
+    for file in (folder / "0001.bmp", folder / "0000.bmp"):
+        file.write_bytes(file.read_bytes()[:-1] + b"\xff")
+        seen.append(content_digest())
+    assert len(set(seen)) == 3

@@ -49,8 +49,7 @@ def read(root: Path, request: Request) -> Source:
         raise ValueError(f"Cannot list the images of {root}: {error}") from error
     if not files:
         raise ValueError(f"{folder} holds no image files ({', '.join(IMAGE_SUFFIXES[:6])}...).")
-    start, channels = Path.cwd(), request.resizing.channels or 3
-    pictures = decoding.EncodedPictures(files, lambda row: start / files[row], channels)
+    pictures = decoding.EncodedPictures.from_files(files, request.resizing)
     origin = {"format": "folder", "split": split}
     return decoding.as_source(pictures, labels, names, request, origin)
 

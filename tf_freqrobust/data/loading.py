@@ -40,8 +40,9 @@ def load(
         image_size: One number or (height, width). By default, the size that the images have.
         channels: 1 or 3. By default 3 for folders, and what is stored for other data.
         resize: "crop" keeps the aspect ratio and the centre; "imagenet" keeps the central 7/8 of
-            that (256, then 224); "stretch" keeps the whole picture.
-        interpolation: "bilinear" or "bicubic", both with antialiasing.
+            that (256, then 224); "stretch" keeps the whole picture. "keras" gives the pixels of
+            `keras.utils.image_dataset_from_directory`, which stretches without antialiasing.
+        interpolation: "bilinear" or "bicubic".
         class_names: The model's classes in label order, or a text file of them. Labels follow it.
         classes: The model's number of classes. Data that disagrees with it is refused.
         labelled: False ignores classes, and takes every image under a folder. For OOD data.

@@ -1,17 +1,18 @@
 """Brings pictures of any size and channel count to the shape that a model takes."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from tf_freqrobust.data import checks
+from tf_freqrobust.data import checks, keras_pixels
 
 # (left, top, right, bottom), in pixels of the stored picture.
 Box = tuple[float, float, float, float]
 
-METHODS = ("crop", "imagenet", "stretch")
+METHODS = ("crop", "imagenet", "stretch", "keras")
 INTERPOLATIONS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 IMAGENET_CROP_SHARE = 224 / 256
 LUMA_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow and JPEG
@@ -23,7 +24,9 @@ class Resizing:
 
     "crop" scales the picture until it covers `size`, and keeps the centre. "imagenet" scales it
     8/7 times larger than that first: 256 for a size of 224. "stretch" ignores the aspect ratio.
-    A picture that has the size already is left alone under every method.
+    These three antialias. "keras" stretches as `keras.utils.image_dataset_from_directory` does:
+    without antialiasing, to floats that are not rounded. A picture that has the size already keeps
+    its values under every method.
 
     >>> print(Resizing((224, 224), method="imagenet"))
     other sizes scaled to cover 256x256 (bilinear), centre crop 224x224
@@ -43,10 +46,27 @@ class Resizing:
         if self.size is None:
             return "none"
         size = "{}x{}".format(*self.size)
+        if self.method == "keras":
+            return f"as Keras' loader, stretched to {size} ({self.interpolation}, no antialiasing)"
         if self.method == "stretch":
             return f"other sizes stretched to {size} ({self.interpolation})"
         cover = "{}x{}".format(*self._cover(self.size))
         return f"other sizes scaled to cover {cover} ({self.interpolation}), centre crop {size}"
+
+    def get_config(self) -> dict[str, Any]:
+        """As JSON: the arguments that make `fr.data.load` read images in this way."""
+        return {
+            "image_size": None if self.size is None else list(self.size),
+            "channels": self.channels,
+            "resize": self.method,
+            "interpolation": self.interpolation,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Resizing":
+        """The inverse of `get_config`."""
+        size = parse_size(config["image_size"])
+        return cls(size, config["channels"], config["resize"], config["interpolation"])
 
     def _cover(self, size: tuple[int, int]) -> tuple[int, int]:
         share = IMAGENET_CROP_SHARE if self.method == "imagenet" else 1
@@ -60,6 +80,12 @@ class Resizing:
     def apply(self, picture: np.ndarray, box: Box | None = None) -> np.ndarray:
         """Resizes a (height, width, channels) picture, or the part of it in `box`."""
         height, width, channels = self.shape_for(picture.shape)
+        if self.method == "keras":
+            if box is not None:
+                left, top, right, bottom = map(round, box)
+                picture = picture[top:bottom, left:right]
+            resized = keras_pixels.resize(picture, (height, width), self.interpolation)
+            return _with_channels(resized, channels)
         if box is None and picture.shape[:2] != (height, width):
             box = self._central_box(picture.shape[0], picture.shape[1], (height, width))
         if box is not None:

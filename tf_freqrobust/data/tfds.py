@@ -37,6 +37,7 @@ def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bo
         [f"{split}[{row}] of {request.name}" for row in range(len(labels))],
         lambda row: io.BytesIO(_fields(fetch(row))[image_key].bytes_list.value[0]),
         channels=request.resizing.channels or (1 if info.features[image_key].shape[2] == 1 else 3),
+        like_keras=request.resizing.method == "keras",
     )
     origin = {"format": "tfds", "split": split, "version": info.full_name}
     if label_key is None:
