@@ -16,6 +16,7 @@ py_library(
     ]),
     imports = ["."],
     deps = [
+        "@pypi//h5py",
         "@pypi//huggingface_hub",
         "@pypi//importlib_resources",
         "@pypi//jinja2",
@@ -26,6 +27,7 @@ py_library(
         "@pypi//pillow",
         "@pypi//safetensors",
         "@pypi//scipy",
+        "@pypi//simplejpeg",
         "@pypi//tensorflow",
         "@pypi//tensorflow_datasets",
         "@pypi//tqdm",

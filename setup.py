@@ -11,6 +11,7 @@ ROOT = Path(__file__).parent
 CORE = [
     "absl-py>=2.1",
     "filelock>=3.12",
+    "h5py>=3.11",
     "huggingface_hub>=0.24",
     "jinja2>=3.1",
     "keras>=3.13.2",
@@ -20,16 +21,19 @@ CORE = [
     "pillow>=11.0",
     "safetensors>=0.4",
     "scipy>=1.14",
+    "simplejpeg>=1.8.2",
     "tqdm>=4.66",
 ]
 TENSORFLOW = [
     "importlib_resources>=6.4",  # tensorflow-datasets needs it and does not declare it.
+    "protobuf>=6.31.1",  # tensorflow-metadata 1.21 needs it and declares less.
     "tensorflow>=2.20",
     "tensorflow-datasets>=4.9.10",
 ]
 EXTRAS = {
     "cleverhans": ["cleverhans>=4.0"],
     "jax": ["jax>=0.7.2"],
+    "litert": ["ai-edge-litert>=2.0"],
     "sklearn": ["scikit-learn>=1.5", "threadpoolctl>=3.1"],
     "tensorboard": ["tensorboard>=2.20"],
 }

@@ -62,14 +62,19 @@ def input_shape(model: keras.Layer) -> Shape | None:
             return None
         shapes = []
         keras.tree.map_shape_structure(lambda shape: shapes.append(tuple(shape)), built_on)
-    if len(shapes) > 1:
+    check_one_input(shapes)
+    return shapes[0][1:]
+
+
+def check_one_input(shapes: list[Shape]) -> None:
+    """Refuses a model whose inputs have these shapes, unless there is just one."""
+    if len(shapes) != 1:
         raise ValueError(
             f"The model takes {len(shapes)} inputs, of shapes {', '.join(map(str, shapes))}, but "
             "only a batch of images can be measured. Hold the others fixed in a model or a "
             "function that takes the images alone, such as `lambda images: model([images, "
             "keras.ops.tile(other[None], [keras.ops.shape(images)[0], 1])])`."
         )
-    return shapes[0][1:]
 
 
 def is_channels_first(shape: Shape) -> bool:
@@ -140,7 +145,7 @@ def _returns_one_tensor(model: keras.Layer, images: Tensor) -> bool:
     if _is_wired(model):
         return not keras.tree.is_nested(model.compute_output_spec(images))
     if None in images.shape[1:]:
-        return not keras.tree.is_nested(model(images))
+        return not model.built or not keras.tree.is_nested(model(images))
     # A subclass may hold code that cannot be called on symbolic tensors.
     blank = np.zeros((2, *images.shape[1:]), "float32")
     if not model.built:
@@ -187,8 +192,9 @@ def _can_be_scores(tensor: Tensor) -> bool:
 class TracedFunction(keras.Layer):
     """A function in the backend's own operations, which is compiled and differentiated."""
 
-    def __init__(self, function: Callable[[Tensor], Any]) -> None:
+    def __init__(self, function: Callable[[Tensor], Any], supports_jit: bool = True) -> None:
         super().__init__(dtype="float32")
+        self.supports_jit = supports_jit
         self.function = function
 
     def call(self, images: Tensor) -> Any:
@@ -203,8 +209,8 @@ class HostFunction(keras.Layer):
         examples: What it returned for some batch.
     """
 
-    def __init__(self, function: Callable[[np.ndarray], Any], examples: Any, **kwargs: Any) -> None:
-        super().__init__(dtype="float32", **kwargs)
+    def __init__(self, function: Callable[[np.ndarray], Any], examples: Any) -> None:
+        super().__init__(dtype="float32")
         self.supports_jit = False
         self.function = function
         # Keras would swap the lists and dicts of a plain attribute for its own kinds.

@@ -55,8 +55,22 @@ def test_other_layouts_get_their_images_their_way():
         seen_by(models.with_preprocessing(flat), IMAGES[..., :1]), IMAGES[..., 0]
     )
     assert models.with_preprocessing(plain, value_range=(0, 1)) is plain
-    with pytest.raises(ValueError, match=r"It takes \(None, 784\)"):
-        models.with_preprocessing(spy(784))
+
+
+def test_flat_inputs_are_square_images_unless_their_shape_is_given():
+    shapes = [models.image_shape(spy(count)) for count in (784, 3072, 90)]
+    assert shapes == [(28, 28, 1), (32, 32, 3), (None, None, None)]
+    wrapped = models.with_preprocessing(spy(90), value_range=(0, 2), input_shape=(5, 6, 3))
+    np.testing.assert_array_equal(seen_by(wrapped), 2 * IMAGES.reshape(2, 90))
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [("uint8", 0), ("int32", 0), ("int8", -128)])
+def test_an_integer_input_gets_exactly_the_levels_of_an_8_bit_image(dtype, lowest):
+    model = keras.Sequential([keras.Input((16, 16, 1), dtype=dtype), keras.layers.Flatten()])
+    levels = np.arange(256, dtype="float32").reshape(1, 16, 16, 1)
+    for images in (levels / 255, np.nextafter(levels / 255, 0, dtype="float32")):
+        seen = seen_by(models.with_preprocessing(model), images)
+        np.testing.assert_array_equal(seen[0], np.arange(256) + lowest)
 
 
 def test_a_subclassed_model():

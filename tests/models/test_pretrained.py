@@ -1,3 +1,5 @@
+import re
+
 import huggingface_hub
 import numpy as np
 import pytest
@@ -86,7 +88,9 @@ def test_a_local_file_gives_the_network_it_describes(tensors, weights_file, rng)
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])
 def test_the_hubs_weights_if_they_have_been_downloaded(name, rng):
     repository = pretrained.HUB_REPOSITORIES[name]
-    path = huggingface_hub.try_to_load_from_cache(repository, pretrained.HUB_FILE)
+    path = huggingface_hub.try_to_load_from_cache(
+        repository, pretrained.HUB_FILE, revision=pretrained.HUB_REVISIONS[repository]
+    )
     if not isinstance(path, str):
         pytest.skip(f"{repository} is not in the hub's cache")
     model = models.BY_NAME[name]((None, None, 3), weights=path)
@@ -96,9 +100,13 @@ def test_the_hubs_weights_if_they_have_been_downloaded(name, rng):
 @pytest.mark.once
 def test_other_classes_get_a_new_head_on_the_hubs_body(tensors, weights_file, monkeypatch):
     asked = []
-    monkeypatch.setattr(
-        huggingface_hub, "hf_hub_download", lambda *name: asked.append(name) or weights_file
-    )
+
+    def download(*name, revision):
+        asked.append(name)
+        assert re.fullmatch("[0-9a-f]{40}", revision)  # A commit, and no branch.
+        return weights_file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     model = models.resnet18(classes=2, weights="imagenet")
     assert asked == [("timm/resnet18.tv_in1k", "model.safetensors")]
     assert (model.input_shape, model.output_shape) == ((None, 224, 224, 3), (None, 2))
@@ -120,7 +128,7 @@ def test_weights_of_another_network_are_refused(tensors):
 
 @pytest.mark.once
 def test_weights_that_cannot_be_had(tmp_path, monkeypatch):
-    def offline(*name):
+    def offline(*name, revision):
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)

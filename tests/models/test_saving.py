@@ -8,6 +8,8 @@ import pytest
 
 import tf_freqrobust as fr
 from tf_freqrobust import models
+from tf_freqrobust.data.resizing import Resizing
+from tf_freqrobust.models import records
 
 IMAGES = np.random.default_rng(0).random((2, 8, 8, 1), dtype=np.float32)
 NAMES = ("<b>", "=1+1", "T-shirt/top é")
@@ -40,6 +42,16 @@ def test_the_class_list_travels_inside_a_file_that_plain_keras_loads(tmp_path):
         archive.writestr("class_names.json", "[1,")
     with pytest.raises(ValueError, match="damaged"):
         models.class_names(path)
+
+
+def test_the_record_of_the_inputs_survives_loading_and_saving(tmp_path):
+    model = sequential(keras.layers.Flatten())
+    records.set_inputs(model, (0, 255), Resizing((8, 8), 1, "stretch", "bicubic"))
+    models.save(model, tmp_path / "first.keras")
+    models.save(models.load(tmp_path / "first.keras"), tmp_path / "second.keras")
+    record = records.inputs(tmp_path / "second.keras")
+    assert record["value_range"] == [0, 255]
+    assert Resizing.from_config(record) == Resizing((8, 8), 1, "stretch", "bicubic")
 
 
 def test_what_is_saved_under_a_tilde_loads_from_there(tmp_path, monkeypatch):
@@ -84,10 +96,11 @@ def test_our_own_layers_need_no_import(tmp_path):
     np.testing.assert_array_equal(models.load(tmp_path / "model.keras")(IMAGES), model(IMAGES))
 
 
-def test_code_in_a_model_file_is_not_run(tmp_path):
-    sequential(keras.layers.Lambda(lambda x: x + 1)).save(tmp_path / "model.keras")
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_code_in_a_model_file_is_not_run(tmp_path, name):
+    sequential(keras.layers.Lambda(lambda x: x + 1)).save(tmp_path / name)
     with pytest.raises(ValueError, match=r"Lambda layer.*safe mode does not run"):
-        models.load(tmp_path / "model.keras")
+        models.load(tmp_path / name)
 
 
 def test_a_custom_loss_does_not_stand_in_the_way(tmp_path):
@@ -102,12 +115,19 @@ def test_a_custom_loss_does_not_stand_in_the_way(tmp_path):
 
 @pytest.mark.once
 def test_files_that_are_not_models(tmp_path):
-    (tmp_path / "old.h5").touch()
+    (tmp_path / "model.onnx").touch()
+    (tmp_path / "empty.h5").touch()
+    (tmp_path / "empty.tflite").write_bytes(b"nothing of the kind")
+    sequential(keras.layers.Dense(1)).save_weights(tmp_path / "only.weights.h5")
     (tmp_path / "short.keras").write_bytes(b"PK\x03\x04")
     zipfile.ZipFile(tmp_path / "empty.keras", "w").close()
     for name, message in [
         ("gone.keras", "does not exist"),
-        ("old.h5", r"must be a \.keras file"),
+        ("model.onnx", r"must be a \.keras, \.h5 or \.tflite file"),
+        ("", r"folder that holds a saved_model\.pb"),
+        ("empty.h5", "Cannot load"),
+        ("empty.tflite", "Cannot load"),
+        ("only.weights.h5", "weights but no model"),
         ("short.keras", "cut short"),
         ("empty.keras", r"Cannot load .*config\.json"),
     ]:

@@ -6,8 +6,9 @@ import keras
 
 from tf_freqrobust.models.convnets import all_conv_net, densenet, small_cnn, vgg16
 from tf_freqrobust.models.preprocessing import PREPROCESSING, image_shape, with_preprocessing
+from tf_freqrobust.models.records import class_names, set_training_data, training_data
 from tf_freqrobust.models.resnets import preact_resnet18, resnet18, resnet50, resnext29, wide_resnet
-from tf_freqrobust.models.saving import class_names, load, save, set_training_data, training_data
+from tf_freqrobust.models.saving import load, save
 
 # Each takes `input_shape`, `classes` and the keyword `width`.
 BY_NAME: dict[str, Callable[..., keras.Model]] = {

@@ -1,15 +1,19 @@
 """Moves a model's preprocessing inside it, so that attacks work on plain [0, 1] images."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 import keras
 import numpy as np
 
+from tf_freqrobust import adapters
 from tf_freqrobust.data import checks
 from tf_freqrobust.models import blocks
 
 ImageShape = tuple[int | None, int | None, int | None]
+
+_WRAPPER_INPUT = "unit_range_images"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +24,18 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
+
+    def on_unit_range(self) -> tuple[list[float], list[float]]:
+        """The mean and the std that do the scaling too, if they are applied to [0, 1] images."""
+        low, high = self.value_range
+        mean, std = np.broadcast_arrays(np.subtract(self.mean, low), self.std)
+        return (mean / (high - low)).tolist(), (std / (high - low)).tolist()
+
+    def apply(self, images: np.ndarray) -> np.ndarray:
+        """What the model gets for images in [0, 1]."""
+        mean, std = self.on_unit_range()
+        ordered = images[..., ::-1] if self.bgr else images
+        return ((ordered - mean) / std).astype("float32")
 
 
 _CAFFE = Preprocessing((0, 255), mean=(103.939, 116.779, 123.68), bgr=True)
@@ -40,15 +56,38 @@ PREPROCESSING = {
 def image_shape(model: keras.Model) -> ImageShape:
     """The (height, width, channels) that a model takes, with `None` for what it leaves open.
 
-    >>> image_shape(keras.Sequential([keras.Input((28, 28)), keras.layers.Flatten()]))
+    A flat input is read as a square image, grey or RGB, if one has that many values.
+
+    >>> image_shape(keras.Sequential([keras.Input((784,)), keras.layers.Dense(10)]))
     (28, 28, 1)
     """
-    shape = _input_shape(model)
+    shape = adapters.input_shape(model) or ()
+    if len(shape) == 1 and shape[0]:
+        for depth in (1, 3):
+            side = math.isqrt(shape[0] // depth)
+            if side * side * depth == shape[0]:
+                return side, side, depth
     if len(shape) == 2:
         return shape[0], shape[1], 1
-    if _is_channels_first(shape):
-        return shape[1], shape[2], shape[0]
-    return shape[0], shape[1], shape[2]
+    if len(shape) != 3:
+        return None, None, None
+    height, width, channels = (*shape[1:], shape[0]) if adapters.is_channels_first(shape) else shape
+    if adapters.hub_preprocessor(model) is not None:  # It resizes the images first.
+        return None, None, channels
+    return height, width, channels
+
+
+def integer_range(model: keras.Model) -> checks.ValueRange | None:
+    """The values of an 8-bit image in the model's input dtype, or `None` if it takes floats."""
+    inputs = getattr(model, "inputs", None)
+    if not inputs or "int" not in inputs[0].dtype:
+        return None
+    return (-128, 127) if inputs[0].dtype == "int8" else (0, 255)
+
+
+def is_wrapped(model: keras.Model) -> bool:
+    """Whether `with_preprocessing` made the model, so that it takes images in [0, 1]."""
+    return any(layer.name == _WRAPPER_INPUT for layer in model.layers[:1])
 
 
 def with_preprocessing(
@@ -58,28 +97,35 @@ def with_preprocessing(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     preprocess: str | None = None,
+    output: str | None = None,
+    input_shape: ImageShape | None = None,
 ) -> keras.Model:
     """Returns a model that takes channels-last images in [0, 1], and shares `model`'s weights.
 
-    A model that takes its channels first, or has no channel axis, gets its images that way.
-    If there is nothing to do, `model` itself comes back.
+    A model that takes its images flat, with their channels first or without a channel axis gets
+    them that way, and one with an integer input gets the nearest whole numbers. If there is
+    nothing to do, `model` itself comes back.
 
     Args:
         model: Any Keras classifier.
-        value_range: The range that images are scaled to first. (0, 1) by default.
+        value_range: The range that images are scaled to first. By default (0, 1), and (0, 255)
+            for an integer input.
         mean: Subtracted next, in units of `value_range`: one number, or one a channel.
         std: Divided by last, in the same units.
         preprocess: In place of those three, a family of `keras.applications`: see `PREPROCESSING`.
+        output: The name of the output that holds the class scores, where several could.
+        input_shape: The images' (height, width, channels). By default `image_shape(model)`.
 
     >>> pixel = keras.Sequential([keras.Input((1, 1, 1)), keras.layers.Flatten()])
     >>> wrapped = with_preprocessing(pixel, value_range=(0, 255), mean=55, std=100)
     >>> round(float(wrapped(np.ones((1, 1, 1, 1)))[0, 0]), 4)
     2.0
     """
+    whole_numbers = integer_range(model)
+    if value_range is None and preprocess is None:
+        value_range = whole_numbers
     steps = _steps(value_range, mean, std, preprocess)
-    shape, (height, width, channels) = _input_shape(model), image_shape(model)
-    if steps == Preprocessing() and shape == (height, width, channels):
-        return model
+    height, width, channels = input_shape or image_shape(model)
     per_channel = max(len(steps.mean), len(steps.std))
     if per_channel > 1:
         channels = channels or per_channel
@@ -88,35 +134,15 @@ def with_preprocessing(
             f"`mean` and `std` must be one number each, or one for each of the model's {channels} "
             f"channels. Got {steps.mean} and {steps.std}."
         )
-    images = keras.Input((height, width, channels), name="unit_range_images")
+    adapted = adapters.adapt(model, (height, width, channels), output)
+    if steps == Preprocessing() and not whole_numbers:
+        return adapted
+    images = keras.Input((height, width, channels), name=_WRAPPER_INPUT)
     x = keras.ops.flip(images, axis=-1) if steps.bgr else images
-    low, high = steps.value_range
-    unit_mean, unit_std = np.broadcast_arrays(np.subtract(steps.mean, low), steps.std)
-    x = blocks.standardise(
-        x, (unit_mean / (high - low)).tolist(), (unit_std / (high - low)).tolist()
-    )
-    if len(shape) == 2:
-        x = keras.ops.squeeze(x, axis=-1)
-    elif _is_channels_first(shape):
-        x = keras.layers.Permute((3, 1, 2), dtype="float32")(x)
-    return keras.Model(images, model(x), name=f"{model.name}_with_preprocessing")
-
-
-def _input_shape(model: keras.Model) -> tuple[int | None, ...]:
-    if inputs := getattr(model, "inputs", None):
-        shapes = [tuple(tensor.shape) for tensor in inputs]
-    else:  # a subclassed model: known only if it was built
-        shapes = [(model.get_build_config() or {}).get("input_shape") or (None,) * 4]
-    if len(shapes) != 1 or len(shapes[0]) not in (3, 4):
-        raise ValueError(
-            "`model` must take one batch of images, (batch, height, width, channels). "
-            f"It takes {', '.join(map(str, shapes))}. Wrap it in a model that does."
-        )
-    return tuple(shapes[0][1:])
-
-
-def _is_channels_first(shape: tuple[int | None, ...]) -> bool:
-    return shape[0] in (1, 3) and (shape[2] is None or shape[2] > 4)
+    x = blocks.standardise(x, *steps.on_unit_range())
+    if whole_numbers:  # The model's own cast would turn 254.99998 into 254.
+        x = keras.ops.round(x)
+    return keras.Model(images, adapted(x), name=f"{model.name}_with_preprocessing")
 
 
 def _steps(

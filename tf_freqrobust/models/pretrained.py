@@ -7,6 +7,11 @@ import keras
 import numpy as np
 
 HUB_REPOSITORIES = {"resnet18": "timm/resnet18.tv_in1k", "resnet50": "timm/resnet50.tv_in1k"}
+# A repository's files can change, and a commit's cannot.
+HUB_REVISIONS = {
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+}
 HUB_FILE = "model.safetensors"
 
 TORCH_NAMES = {
@@ -41,7 +46,8 @@ def _download(repository: str) -> Path:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(repository, HUB_FILE))
+        revision = HUB_REVISIONS[repository]
+        return Path(huggingface_hub.hf_hub_download(repository, HUB_FILE, revision=revision))
     except Exception as error:  # the hub's client raises its own errors and its transport's
         raise ValueError(
             f"Cannot download {HUB_FILE} of {repository} from the Hugging Face hub "

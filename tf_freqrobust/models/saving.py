@@ -1,27 +1,24 @@
-"""`.keras` files, read in safe mode, that carry their model's class list and training data."""
+"""Saves `.keras` files, and loads a model from any format that we read."""
 
 import importlib
 import json
 import re
 import sys
+import types
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+import h5py
 import keras
 
 import tf_freqrobust.layers  # noqa: F401  (registers our layers with Keras)
-from tf_freqrobust.data import class_lists
+from tf_freqrobust.models import formats, litert, records, saved_model
 from tf_freqrobust.results import write_atomically
 from tf_freqrobust.results.files import PathLike
 
-# Keras passes over members of the archive that it does not know.
-CLASS_LIST_MEMBER = "class_names.json"
-TRAINING_DATA_MEMBER = "training_data.json"
-MAX_CLASS_LIST_BYTES = 2**26
-_TRAINING_DATA_ATTRIBUTE = "_freqrobust_training_data"
+Config = dict[str, Any]
 
 
 def save(model: keras.Model, path: PathLike, class_names: Sequence[str] | None = None) -> None:
@@ -30,59 +27,28 @@ def save(model: keras.Model, path: PathLike, class_names: Sequence[str] | None =
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(fr.models.small_cnn(classes=2), f"{folder}/model.keras", ["cat", "dog"])
-    ...     class_names(f"{folder}/model.keras")
+    ...     fr.models.class_names(f"{folder}/model.keras")
     ('cat', 'dog')
     """
     if Path(path).suffix != ".keras":
         raise ValueError(f"`path` must end in .keras. Got {path}.")
     with write_atomically(Path(path).expanduser()) as draft:
         model.save(draft)
-        with zipfile.ZipFile(draft, "a") as archive:
-            if class_names is not None:
-                archive.writestr(CLASS_LIST_MEMBER, json.dumps([str(n) for n in class_names]))
-            if records := getattr(model, _TRAINING_DATA_ATTRIBUTE, None):
-                archive.writestr(TRAINING_DATA_MEMBER, records)
-
-
-def class_names(path: PathLike) -> class_lists.ClassList | None:
-    """The class list that `save` stored in a `.keras` file, or `None`."""
-    names = _stored_list(path, CLASS_LIST_MEMBER, "class list")
-    return None if names is None else class_lists.as_class_list(names)
-
-
-def set_training_data(model: keras.Model, records: Sequence[dict[str, Any]]) -> None:
-    """Gives a model JSON records of the data that it has seen, which `save` puts in its file."""
-    setattr(model, _TRAINING_DATA_ATTRIBUTE, json.dumps(records) if records else None)
-
-
-def training_data(path: PathLike) -> list[dict[str, Any]]:
-    """The records of `set_training_data` in a `.keras` file."""
-    return _stored_list(path, TRAINING_DATA_MEMBER, "record of the training data") or []
-
-
-def _stored_list(path: PathLike, name: str, description: str) -> list[Any] | None:
-    with zipfile.ZipFile(_keras_file(path)) as archive:
-        if name not in archive.namelist():
-            return None
-        try:
-            with archive.open(name) as member:
-                items = json.loads(member.read(MAX_CLASS_LIST_BYTES))
-        except (ValueError, zipfile.BadZipFile):
-            items = None
-    if not isinstance(items, list):
-        raise ValueError(f"The {description} in {path} is damaged. Save the model again.")
-    return items
+        records.write(draft, model, class_names)
 
 
 def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Model:
-    """Loads a `.keras` file in safe mode, without its optimiser and loss.
+    """Loads a `.keras`, `.h5` or `.tflite` file, or a SavedModel folder.
+
+    Keras' own formats are read in safe mode, without the optimiser and the loss. A SavedModel is a
+    program, which this runs: load only one that you trust.
 
     Args:
-        path: The file.
+        path: The file or folder.
         import_modules: Modules or `.py` files that define the model's custom layers and functions.
             Those need not be registered with Keras.
     """
-    file = _keras_file(path)
+    file_format, file = formats.format_of(path), Path(path).expanduser().absolute()
     custom_objects: dict[str, object] = {}
     for name in [import_modules] if isinstance(import_modules, str) else import_modules:
         module = import_module(name)
@@ -92,11 +58,84 @@ def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Mode
             if callable(value) and _is_users(getattr(value, "__module__", None))
         }
     try:
-        model = keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
-    except Exception as error:  # Keras wraps the cause in several kinds, around a long config
+        if file_format == "tflite":
+            model = litert.load(file)
+        elif file_format == "saved_model":
+            model = saved_model.load(file)
+        elif file_format == "h5":
+            model = _load_h5(file, custom_objects)
+        else:
+            model = _load_keras(file, custom_objects)
+    except Exception as error:  # Each reader raises several kinds, Keras around a long config.
         raise ValueError(f"Cannot load {path}: {_explain(error)}") from error
-    set_training_data(model, training_data(file))
+    records.read(file, model)
     return model
+
+
+def digest(path: PathLike) -> str:
+    """The SHA-256 of a model's file, followed by those of the SavedModels that it runs."""
+    file, folders = Path(path).expanduser(), []
+    if formats.format_of(path) == "keras":
+        layers = _tfsm_layers(_config(file))
+        folders = [saved_model.folder_of_layer(layer["config"], file) for layer in layers]
+    return "-".join(map(formats.digest, [file, *folders]))
+
+
+def _load_keras(file: Path, custom_objects: dict[str, object]) -> keras.Model:
+    config = _config(file)
+    tfsm_layers = list(_tfsm_layers(config))
+    if not tfsm_layers:
+        return keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
+
+    class CheckedTFSMLayer(keras.Layer):
+        @classmethod
+        def from_config(cls, config: Config) -> keras.Layer:
+            return saved_model.restore_layer(config, file)
+
+    # Only these layers are made another way. Safe mode still holds for all the others.
+    for layer in tfsm_layers:
+        layer.update(module=None, class_name="CheckedTFSMLayer", registered_name="CheckedTFSMLayer")
+    custom_objects = custom_objects | {"CheckedTFSMLayer": CheckedTFSMLayer}
+    config["compile_config"] = None
+    model = keras.saving.deserialize_keras_object(config, custom_objects, safe_mode=True)
+    model.load_weights(file)
+    return model
+
+
+def _config(file: Path) -> Config:
+    with zipfile.ZipFile(file) as archive, archive.open("config.json") as member:
+        return json.loads(member.read(records.MAX_RECORD_BYTES))
+
+
+def _tfsm_layers(config: Any) -> Iterator[Config]:
+    if isinstance(config, dict):
+        if config.get("class_name") == "TFSMLayer":
+            yield config
+        config = list(config.values())
+    if isinstance(config, list):
+        for item in config:
+            yield from _tfsm_layers(item)
+
+
+def _load_h5(file: Path, custom_objects: dict[str, object]) -> keras.Model:
+    with h5py.File(file, "r") as contents:
+        if "model_config" not in contents.attrs:
+            raise ValueError(
+                "it holds weights but no model. Build the model, call `load_weights`, and then "
+                '`model.save("model.keras")`.'
+            )
+
+        def name_if_external(name: str, link: Any) -> str | None:
+            if not isinstance(link, h5py.HardLink):
+                return name
+            item = contents[name]
+            is_external = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
+            return name if is_external else None
+
+        # Keras 3.13 would read other files on this machine into the weights.
+        if external := contents.visititems_links(name_if_external):
+            raise ValueError(f"its entry {external!r} points to data outside the file.")
+    return keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
 
 
 def _is_users(module_name: str | None) -> bool:
@@ -105,23 +144,7 @@ def _is_users(module_name: str | None) -> bool:
     return package not in {*sys.stdlib_module_names, "keras", "tensorflow", "jax", "numpy"}
 
 
-def _keras_file(path: PathLike) -> Path:
-    file = Path(path).expanduser()
-    if not file.exists():
-        raise ValueError(f"The model file {path} does not exist.")
-    if file.suffix != ".keras" or not file.is_file():
-        raise ValueError(
-            f"The model must be a .keras file. Got {path}. Older formats cannot be read safely: "
-            'if you trust it, load it in Keras and call `model.save("model.keras")`.'
-        )
-    if not zipfile.is_zipfile(file):
-        raise ValueError(
-            f"{path} is cut short, or was not saved by Keras 3. Save or copy it again."
-        )
-    return file.absolute()
-
-
-def import_module(name: str) -> ModuleType:
+def import_module(name: str) -> types.ModuleType:
     """One entry of `import_modules`."""
     # As `python -m` and `python file.py` do, so that the module finds its neighbours.
     file = Path(name).expanduser().absolute()
@@ -137,16 +160,20 @@ def import_module(name: str) -> ModuleType:
 
 def _explain(error: BaseException) -> str:
     text = str(error)
-    if unknown := re.search(r"Could not (?:locate|deserialize) \w+ '([^']+)'", text):
+    if re.search(r"parent module keras_hub\S* cannot be imported", text):
+        return "it is a KerasHub model, and keras_hub cannot be imported: `pip install keras-hub`."
+    if unknown := re.search(
+        r"(?:Could not (?:locate|deserialize) \w+|Unknown \w+:) '([^']+)'", text
+    ):
         return (
             f"it uses the custom object {unknown[1]!r}. Name the module or .py file that defines "
             "it in `import_modules` (--import_module)."
         )
-    if "safe_mode" in text:
+    if "Requested the deserialization" in text:
         return (
-            "it holds Python code (a Lambda layer), which safe mode does not run. Replace it "
+            "it holds code (such as a Lambda layer), which safe mode does not run. Replace it "
             "with a stock or custom layer. If you trust the file, you can load it yourself with "
             "`keras.saving.load_model(path, safe_mode=False)` and pass the model to the library."
         )
-    cause = text.rpartition("Exception encountered:")[2].strip()
-    return f"{type(error).__name__}: {cause[:300]}"
+    cause = text.rpartition("Exception encountered:")[2].strip()[:500]
+    return cause if isinstance(error, ValueError) else f"{type(error).__name__}: {cause}"
