@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any
 
 import tf_freqrobust as fr
 
-from . import options, train, workspace
+from . import options, train
 
 if TYPE_CHECKING:
     import keras
 
     from tf_freqrobust.data import Source
     from tf_freqrobust.results import Result
+    from tf_freqrobust.results.directory import RunDirectory
 
 REQUIRED = ("output_dir",)
 EPSILON, MIX_LAMBDA = 0.1, 0.3
@@ -33,25 +34,31 @@ def define(add: options.Definer) -> None:
 
 
 def run(call: options.Call) -> None:
+    from tf_freqrobust.reporting.publishing import publish
+
     written = [f"{name}/{file}" for name in _trainings() for file in (*train.WRITTEN, "results/*")]
-    output = workspace.Workspace(call, call.settings(), also_written=written)
+    with call.directory(written) as directory:
+        directory.claim(call.settings())
+        _train_and_measure(directory, call.flags.seed)
+        runs = {name: fr.results.load(directory.path / name) for name in _trainings()}
+        print(publish(directory, runs, "Four ways to train a small CNN on Fashion-MNIST"))
+
+
+def _train_and_measure(directory: RunDirectory, seed: int) -> None:
     data, test = fr.data.load("sample", "train"), fr.data.load("sample", "test")
     print(f"Fashion-MNIST: {len(data):,} training and {len(test):,} test images.", flush=True)
     # Each model's weights go into this one in turn, so that the attacks are compiled once.
     examined = fr.models.small_cnn(data.image_shape, data.classes)
     for name, settings in _trainings().items():
-        if name in output.finished:
+        if directory.finished(name):
             print(f"{name}: already done.")
             continue
         start = time.perf_counter()
         print(f"\nTraining the {name} model.", flush=True)
-        outcome = _train(data, output.path / name, call.flags.seed, **settings)
+        outcome = _train(data, directory.path / name, seed, **settings)
         examined.set_weights(fr.models.load(outcome.model_path).get_weights())
-        output.save(_measure(examined, test, call.flags.seed), folder=name)
-        output.finish(name, [])
+        directory.finish(name, _measure(examined, test, seed), folder=name)
         print(f"Trained and measured in {time.perf_counter() - start:.0f} s.", flush=True)
-    runs = {name: fr.results.load(output.path / name) for name in _trainings()}
-    output.publish(runs, title="Four ways to train a small CNN on Fashion-MNIST")
 
 
 def _trainings() -> dict[str, dict[str, Any]]:

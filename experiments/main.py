@@ -6,8 +6,10 @@ import os
 import platform
 import re
 import shlex
+import signal
 import sys
 import textwrap
+import threading
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +29,19 @@ _WIDTH, _MOST_ERROR_LINES = 100, 10
 
 def run() -> NoReturn:
     """The console script."""
-    sys.exit(main(sys.argv[1:]))
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _interrupt)
+    status = main(sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.exit(status)
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Python drops a Ctrl-C that arrives while an object is freed, so it is sent until it ends."""
+    again = threading.Timer(1, signal.raise_signal, [signal.SIGINT])
+    again.daemon = True
+    again.start()
+    raise KeyboardInterrupt
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -80,7 +94,7 @@ def define(name: str) -> flags.FlagValues:
 
 def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> options.Call:
     """Fills in the flags from the command line, its flag files and its recipe."""
-    expanded = values.read_flags_from_files(arguments)
+    expanded = _with_flag_files(arguments)
     positional = values(["freqrobust", *expanded])[1:]
     typed = frozenset(flag for flag in values if values[flag].present)
     if "recipe" in values and values.recipe:
@@ -93,6 +107,24 @@ def parse(name: str, values: flags.FlagValues, arguments: Sequence[str]) -> opti
         raise flags.Error(f"Missing {' and '.join(f'--{flag}' for flag in missing)}.")
     line = shlex.join(["freqrobust", name, *expanded])
     return options.Call(name, values, positional, line, typed)
+
+
+def _with_flag_files(arguments: Sequence[str], within: Sequence[Path] = ()) -> list[str]:
+    """The arguments, with each --flagfile replaced by its lines."""
+    expanded, remaining = [], iter(arguments)
+    for argument in remaining:
+        flag, equals, name = argument.partition("=")
+        if flag not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+            continue
+        file = Path(name if equals else next(remaining, "")).expanduser()
+        if not file.is_file() or file in within:
+            raise flags.Error(f"The flag file {file} does not exist, or includes itself.")
+        lines = (line.strip() for line in file.read_text("utf-8-sig").splitlines())
+        kept = (line for line in lines if line and not line.startswith(("#", "//")))
+        unquoted = [re.sub(r"""^([^=]+=)(["'])(.*)\2$""", r"\1\3", line) for line in kept]
+        expanded += _with_flag_files(unquoted, [*within, file])
+    return expanded
 
 
 def _import_keras(quietly: bool) -> None:
@@ -141,7 +173,7 @@ def _help(command: ModuleType, values: flags.FlagValues) -> str:
     lines = [str(command.__doc__), "Flags:"]
     for flag in (values[name] for name in values):
         shown = flag.default_unparsed not in (None, "") and not flag.boolean
-        lines.append(f"  --{flag.name}" + f"={flag.default_unparsed}" * shown)
+        lines.append(f"  --{flag.name}={flag.default_unparsed}" if shown else f"  --{flag.name}")
         lines += textwrap.wrap(flag.help, _WIDTH, initial_indent=" " * 6, subsequent_indent=" " * 6)
     lines += [
         "  --flagfile",

@@ -1,21 +1,25 @@
 """The kinds of flags, and the flags that several commands share."""
 
+from __future__ import annotations
+
+import contextlib
 import dataclasses
 import fractions
-from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+import tf_freqrobust as fr
+
+if TYPE_CHECKING:
+    from tf_freqrobust.results.directory import RunDirectory
+    from tf_freqrobust.results.settings import Settings
+
 HELP = ("--help", "-help", "-h", "--helpfull", "--helpshort")
 
-# The library's own lists need Keras. A test holds these to them.
+# The library's own list needs Keras. A test holds this one to it.
 STRATEGIES = ("auto", "mirrored", "multi_worker", "tpu")
-PREPROCESSING = (
-    *("resnet", "resnet50", "vgg16", "vgg19", "resnet_v2", "inception_v3", "inception_resnet_v2"),
-    *("xception", "mobilenet", "mobilenet_v2", "nasnet", "efficientnet", "efficientnet_v2"),
-    *("mobilenet_v3", "convnext", "densenet", "torchvision"),
-)
 
 # These change how a run is carried out, not what it finds, so a resumed run may change them.
 _INCIDENTAL = {
@@ -24,11 +28,12 @@ _INCIDENTAL = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Call:
     """One use of a command. `line` repeats it in a shell, with flag files written out.
 
-    `typed` names the flags that the user gave, as opposed to a recipe or a default.
+    `typed` names the flags that the user gave, as opposed to a recipe or a default. `inherited`
+    holds the defaults of the run that is resumed, which may not be today's.
     """
 
     name: str
@@ -36,6 +41,7 @@ class Call:
     arguments: list[str]
     line: str
     typed: frozenset[str] = frozenset()
+    inherited: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def pick(self, *names: str) -> dict[str, Any]:
         """These flags as keyword arguments."""
@@ -45,9 +51,28 @@ class Call:
         """Those of the flags that differ from their defaults."""
         return [name for name in names if self.flags[name].value != self.flags[name].default]
 
-    def settings(self, *left_out: str) -> dict[str, Any]:
-        """The flags that decide the outcome."""
-        return self.pick(*(name for name in self.flags if name not in {*_INCIDENTAL, *left_out}))
+    @contextlib.contextmanager
+    def directory(self, outputs: Sequence[str] = (), **options: Any) -> Iterator[RunDirectory]:
+        """Locks --output_dir. If a run is there, flags that neither call gave take its values."""
+        from tf_freqrobust.results.directory import RunDirectory
+
+        with RunDirectory.open(self.flags.output_dir, self.name, outputs, **options) as directory:
+            directory.provenance["command"] = self.line
+            if directory.stored:
+                unset = [name for name in self.flags if not self.flags[name].present]
+                self.inherited = directory.stored.defaults(unset)
+                for name, value in self.inherited.items():
+                    self.flags[name].value = value
+            yield directory
+
+    def settings(self, *left_out: str, **hashes: Any) -> Settings:
+        """The flags that decide the outcome, and the hashes of the files that they name."""
+        from tf_freqrobust.results.settings import Settings
+
+        names = [name for name in self.flags if name not in {*_INCIDENTAL, *left_out}]
+        given = [name for name in self.changed(names) if self.flags[name].present]
+        # What was inherited needs no comparing, and stays as it was stored.
+        return Settings(self.pick(*names) | self.inherited | hashes, given)
 
 
 class _Parser(flags.ArgumentParser):
@@ -88,6 +113,18 @@ class Definer:
         described = f"{text} One of: {', '.join(choices)}."
         self.parsed(name, lambda given: chosen(given, choices), default, described)
 
+    def check(self, names: list[str], check: Callable[[dict[str, Any]], None]) -> None:
+        """Has `check` raise `ValueError` as soon as these flags are parsed, if they disagree."""
+
+        def passes(values: dict[str, Any]) -> bool:
+            try:
+                check(values)
+            except ValueError as error:
+                raise flags.Error(str(error)) from None
+            return True
+
+        flags.register_multi_flags_validator(names, passes, flag_values=self._values)
+
 
 def number(text: str) -> float:
     """Reads a decimal or a fraction.
@@ -118,13 +155,6 @@ def chosen(text: str, choices: Collection[str]) -> str:
     return text.lower()
 
 
-def _size(text: str) -> tuple[int, int]:
-    sides = [whole(side) for side in parts(text.lower().replace("x", ","))]
-    if len(sides) not in (1, 2):
-        raise ValueError("expected one number, or HEIGHTxWIDTH.")
-    return sides[0], sides[-1]
-
-
 def define_output(add: Definer, default: str | None = None) -> None:
     add.text(
         "output_dir", "The folder to write to. Another run's files are never replaced.", default
@@ -133,37 +163,6 @@ def define_output(add: Definer, default: str | None = None) -> None:
 
 def define_seed(add: Definer) -> None:
     add.count("seed", "Decides all that is random.", 0, least=0)
-
-
-def define_data(add: Definer) -> None:
-    add.text(
-        "data",
-        "sample (embedded Fashion-MNIST), a folder of class folders, an .npz with images and "
-        "labels, or a TFDS name. Required.",
-    )
-    add.parsed(
-        "image_size", _size, None, "224, or HEIGHTxWIDTH. Default: the model's or the data's."
-    )
-    add.count("channels", "1 or 3. Default: the model's or the data's.")
-    add.choice(
-        "resize",
-        ("crop", "imagenet", "stretch"),
-        "How images of another size are fitted. Default: imagenet (256, then the central 224) for "
-        "a model of 1,000 classes or with --crop=resized_crop, and else crop.",
-    )
-    add.choice("interpolation", ("bilinear", "bicubic"), "For resizing.", "bilinear")
-    add.text("class_names", "A text file of the model's classes, one a line in label order.")
-    add.boolean("skip_broken", "Leave out unreadable image files, where the default is to stop.")
-    add.text("data_dir", "Where TFDS keeps its data.")
-    add.boolean("download", "Let TFDS download a data set that is not on disk.")
-
-
-def define_model_file(add: Definer) -> None:
-    add.numbers("value_range", "The pixel range that the model file expects, such as 0,255.")
-    add.numbers("mean", "Subtracted from pixels in that range: one number, or one a channel.")
-    add.numbers("std", "What pixels are then divided by.")
-    add.choice("preprocess", PREPROCESSING, "In place of those three, a keras.applications family.")
-    add.parsed("import_module", parts, "", "Modules or .py files that define its custom layers.")
 
 
 def define_threat(add: Definer) -> None:
@@ -179,3 +178,7 @@ def define_strategy(add: Definer) -> None:
     add.choice("strategy", STRATEGIES, "The devices and hosts to run on.", "auto")
     add.text("tpu_address", "The name or address of a TPU on another host.")
     add.count("cpu_devices", "Split the CPU into this many replicas, to try a set-up out.")
+
+
+def strategy(call: Call) -> Any:
+    return fr.distribute.strategy(call.flags.strategy, **call.pick("cpu_devices", "tpu_address"))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tf_freqrobust as fr
 
-from . import options, workspace
+from . import options
 
 REQUIRED = ("output_dir",)
 
@@ -17,9 +17,15 @@ def define(add: options.Definer) -> None:
     options.define_output(add)
     add.parsed("labels", options.parts, "", "A name for each DIR, with commas. Default: its own.")
     add.text("title", "The page's heading.")
+    add.parsed("import_module", options.parts, "", "Modules or .py files that add kinds of result.")
 
 
 def run(call: options.Call) -> None:
+    from tf_freqrobust.reporting.publishing import publish
+    from tf_freqrobust.results.settings import Settings
+
+    for module in call.flags.import_module:
+        fr.models.saving.import_module(module)
     directories = [Path(name).expanduser().resolve() for name in call.arguments]
     if not directories or len(set(directories)) < len(directories):
         raise ValueError("Name each run's folder once: freqrobust report A B --output_dir=DIR")
@@ -29,10 +35,13 @@ def run(call: options.Call) -> None:
     runs = {}
     for label, directory in zip(labels, directories, strict=True):
         for inner, results in fr.reporting.runs.unpacked(fr.results.load(directory)).items():
-            parts = [label] * (len(directories) > 1 or not inner) + [inner] * bool(inner)
-            runs["/".join(parts)] = results
+            if inner and len(directories) > 1:
+                inner = f"{label}/{inner}"
+            runs[inner or label] = results
     settings = {"the list of runs": list(map(str, directories)), "labels": labels}
-    workspace.Workspace(call, settings).publish(runs, call.flags.title)
+    with call.directory() as output:
+        output.claim(Settings(settings, given=settings))
+        print(publish(output, runs, call.flags.title))
 
 
 def _short_names(directories: list[Path]) -> list[str]:

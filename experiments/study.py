@@ -21,16 +21,18 @@ from pathlib import Path
 
 import tf_freqrobust as fr
 
-from . import inputs, options, workspace
-from .studies import bench, catalogue, cells
+from . import options
+from .studies import catalogue, cells
 from .studies.cells import Cell
 from .studies.figures import Figure
 from .studies.scales import SCALES, SOURCES, Setup
 from .studies.sources import Sources
 from .studies.store import Store
+from .studies.worker import Worker
 
 REQUIRED = ("scale", "output_dir")
 _WRITTEN = ("cells/*/*", "figures/*", *(f"{name}.html" for name in catalogue.STUDIES))
+_CLAIM_SECONDS = 2
 
 Plan = Mapping[str, Sequence[tuple[Setup, Figure]]]
 
@@ -83,6 +85,8 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def run(call: options.Call) -> None:
+    from tf_freqrobust.results.settings import Settings
+
     flags = call.flags
     if flags.shard and flags.merge:
         raise ValueError("Give --shard to run a part, and --merge afterwards: not both.")
@@ -98,7 +102,9 @@ def run(call: options.Call) -> None:
     print(f"{len(mine)} cells, {trainings} of them trainings. Already done: {done}.", flush=True)
     if flags.dry_run:
         return
-    workspace.Workspace(call, call.pick("scale"), also_written=_WRITTEN)
+    # Processes may share a study, so each locks the directory only to claim it, and then a cell.
+    with call.directory(_WRITTEN, wait=_CLAIM_SECONDS) as directory:
+        directory.claim(Settings(call.pick("scale")))
     if flags.merge:
         store.merge(needed, [Store(Path(folder).expanduser()) for folder in flags.merge])
     else:
@@ -142,13 +148,13 @@ def _work(call: options.Call, mine: Sequence[Cell], store: Store, default_data: 
     """Runs the unfinished cells. One that fails stops only those that need it."""
     if call.flags.strategy == "multi_worker" or fr.distribute.shard().workers > 1:
         raise ValueError("A study is spread over hosts with --shard, not by a cluster (TF_CONFIG).")
-    strategy, sources = inputs.strategy(call), Sources(call, default_data)
+    strategy, sources = options.strategy(call), Sources(call, default_data)
     # Missing data should cost seconds, not show after a day of training.
     with strategy.scope():
         digests = {cell.name: sources.digests(cell) for cell in mine}
     store.check_inputs(mine, {k: v for digest in digests.values() for k, v in digest.items()})
-    worker, failed = bench.Bench(store, sources, strategy), dict[str, str]()
-    for cell in store.claims(mine, lambda c: bool({c.name, cells.model_of(c).name} & {*failed})):
+    worker, failed = Worker(store, sources, strategy), dict[str, str]()
+    for cell in store.claims(mine, lambda c: c.name in failed or cells.model_of(c).name in failed):
         print(f"\n{cell.name}: {cell}", flush=True)
         start = time.perf_counter()
         try:
@@ -186,7 +192,7 @@ def _publish(call: options.Call, plan: Plan, store: Store) -> None:
             for setup, figure in figures
         ]
         work = [
-            studies.Work(cell.name, str(cell), record["seconds"], record["hardware"], notes)
+            studies.CellRecord(cell.name, str(cell), record["seconds"], record["hardware"], notes)
             for cell in _cells([figure for _, figure in figures])
             for record, notes in [(store.record(cell), _cautions(cell, store))]
         ]

@@ -3,33 +3,92 @@
 import importlib
 import pathlib
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-_MODULES = [
-    *("analysis", "attacks", "corruptions", "data", "distribute", "layers", "metrics", "models"),
-    *("errors", "reporting", "results", "training"),
+__all__ = [
+    "AdversarialTrainer",
+    "Band",
+    "BandMix",
+    "FreeTrainer",
+    "StandardTrainer",
+    "Threat",
+    "TradesTrainer",
+    "analysis",
+    "assess",
+    "assessment",
+    "attacks",
+    "corruptions",
+    "data",
+    "dct2",
+    "distribute",
+    "epsilon_curve",
+    "errors",
+    "evaluate",
+    "evaluate_corruptions",
+    "evaluate_ood",
+    "idct2",
+    "layers",
+    "metrics",
+    "models",
+    "perturb",
+    "recombine",
+    "reporting",
+    "results",
+    "save_pngs",
+    "training",
 ]
-_NAMES = {
-    "frequency": ["Band", "BandMix", "dct2", "idct2", "recombine"],
-    "threat": ["Threat"],
-    "training": ["AdversarialTrainer", "FreeTrainer", "StandardTrainer", "TradesTrainer"],
-    "evaluation.adversarial": ["epsilon_curve", "evaluate", "perturb"],
-    "evaluation.corruptions": ["evaluate_corruptions"],
-    "evaluation.ood": ["evaluate_ood"],
-    "evaluation.png": ["save_pngs"],
-}
-_HOMES = {name: module for module, names in _NAMES.items() for name in names}
-__all__ = [*_MODULES, *_HOMES]
 
+if TYPE_CHECKING:
+    from tf_freqrobust import (
+        analysis,
+        assessment,
+        attacks,
+        corruptions,
+        data,
+        distribute,
+        errors,
+        layers,
+        metrics,
+        models,
+        reporting,
+        results,
+        training,
+    )
+    from tf_freqrobust.assessment import assess
+    from tf_freqrobust.evaluation.adversarial import epsilon_curve, evaluate, perturb
+    from tf_freqrobust.evaluation.corruptions import evaluate_corruptions
+    from tf_freqrobust.evaluation.ood import evaluate_ood
+    from tf_freqrobust.evaluation.png import save_pngs
+    from tf_freqrobust.frequency import Band, BandMix, dct2, idct2, recombine
+    from tf_freqrobust.threat import Threat
+    from tf_freqrobust.training import (
+        AdversarialTrainer,
+        FreeTrainer,
+        StandardTrainer,
+        TradesTrainer,
+    )
+else:
+    # The same imports, made at first use so that `freqrobust --help` needs no Keras.
+    _NAMES = {
+        "assessment": ["assess"],
+        "evaluation.adversarial": ["epsilon_curve", "evaluate", "perturb"],
+        "evaluation.corruptions": ["evaluate_corruptions"],
+        "evaluation.ood": ["evaluate_ood"],
+        "evaluation.png": ["save_pngs"],
+        "frequency": ["Band", "BandMix", "dct2", "idct2", "recombine"],
+        "threat": ["Threat"],
+        "training": ["AdversarialTrainer", "FreeTrainer", "StandardTrainer", "TradesTrainer"],
+    }
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        for module, names in _NAMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        if name in __all__:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -10,3 +10,7 @@ class NotApplicable(ValueError):
 
 class AtChance(ValueError):
     """The model does no better than guessing, which points to a mistake in the set-up."""
+
+
+class DirectoryInUse(ValueError):
+    """Another process is writing to the output directory."""

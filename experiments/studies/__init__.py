@@ -1,1 +1,1 @@
-"""The papers' experiments: `catalogue` declares them, `scales` sizes them, `bench` runs a cell."""
+"""The papers' experiments: `catalogue` declares them, `scales` sizes them, `worker` runs a cell."""

@@ -1,11 +1,14 @@
 """The units of a study's work. A cell is named by its settings, so studies share equal ones."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+from .. import options as parsing
 
 Settings = Mapping[str, Any]
 
@@ -77,8 +80,9 @@ class Training(_Named):
         return f"{self.data.name}-{self.network}-{self.flags['method']}"
 
     @property
-    def arguments(self) -> list[str]:
-        return [f"--{name}={value}" for name, value in self.flags.items()]
+    def values(self) -> dict[str, Any]:
+        """The flags as `setups` takes them. They are kept as text, which the name is made from."""
+        return {name: _value(name, text) for name, text in self.flags.items()}
 
     @property
     def effort(self) -> int:
@@ -97,12 +101,13 @@ class Training(_Named):
         return Training(self.data, {name: str(v) for name, v in merged.items() if v is not None})
 
     def __str__(self) -> str:
-        return " ".join(["train", *self.arguments, f"on {self.data}"])
+        flags = " ".join(f"--{name}={value}" for name, value in self.flags.items())
+        return f"train {flags} on {self.data}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measurement(_Named):
-    """One of `bench.measures` on `images` random test images of the model's data; None is all."""
+    """One of the library's `MEASURES`, on `images` random test images; None is all."""
 
     model: Training | Pretrained
     measure: str
@@ -159,6 +164,15 @@ def shard(cells: list[Cell], index: int, count: int) -> list[Cell]:
 def _head(cell: Cell) -> Cell:
     model = model_of(cell)
     return model if isinstance(model, Training) else cell
+
+
+def _value(name: str, text: str) -> Any:
+    if name == "milestones":
+        return [int(epoch) for epoch in text.split(",")]
+    if not name.endswith("band"):
+        with contextlib.suppress(ValueError):
+            return int(text) if text.isdecimal() else parsing.number(text)
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 def _plain(value: Any) -> Any:

@@ -65,6 +65,8 @@ class Sources:
 
     def digests(self, cell: Cell) -> dict[str, str]:
         """Tells apart what a cell reads, by its contents. Raises if any of it cannot be read."""
+        from tf_freqrobust.training import exposure
+
         model = cells.model_of(cell)
         options = cell.options if isinstance(cell, Measurement) else {}
         readers = [(self.test, model.data)]
@@ -74,12 +76,14 @@ class Sources:
             readers.append((self.unknown, options["unknown"]))
         if "corrupted" in options:
             self.corrupted(options["corrupted"])  # A published set has only one version.
-        found = {}
+        found: dict[str, str] = {}
         for read, data in readers:
             name = f"{read.__name__} images ({data})"
             if name not in self._digests:
-                self._digests[name] = read(data).fingerprint()["digest"]
-            found[name] = self._digests[name]
+                source = read(data)
+                self._digests[name] = source.fingerprint()["digest"]
+                self._digests[f"files of {name}"] = exposure.contents(source)
+            found |= {key: self._digests[key] for key in (name, f"files of {name}")}
         if isinstance(model, Pretrained):
             weights = b"".join(array.tobytes() for array in self.pretrained().get_weights())
             found["weights"] = hashlib.sha256(weights).hexdigest()[:12]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import filelock
 
 import tf_freqrobust as fr
 
@@ -33,24 +32,25 @@ class Store:
         return self.path / cell.name
 
     def has(self, cell: Cell) -> bool:
-        return (self.folder(cell) / RECORD).exists()
+        """Whether the cell is finished, and none of its results is gone."""
+        folder = self.folder(cell)
+        if not (folder / RECORD).exists():
+            return False
+        present = {file.stem for file in folder.glob("results/[!.]*.npz")}
+        return bool(present) and present >= set(self.record(cell).get("results", ()))
 
     def record(self, cell: Cell) -> dict[str, Any]:
         """The cell's settings, inputs, seconds and hardware."""
-        file = self.folder(cell) / RECORD
-        try:
-            record = json.loads(file.read_bytes())
-            if record["format_version"] == FORMAT_VERSION:
-                return {key: record[key] for key in ("settings", "inputs", "seconds", "hardware")}
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise ValueError(f"{file} is not one that this release wrote. Delete its folder.")
+        from tf_freqrobust.results.directory import read_record
+
+        return read_record(self.folder(cell) / RECORD, "settings", "inputs", "seconds", "hardware")
 
     def results(self, cell: Cell) -> dict[str, Result]:
         return fr.results.load(self.folder(cell))
 
     def finish(self, cell: Cell, **facts: Any) -> None:
         record = {"format_version": FORMAT_VERSION, "settings": cell.settings, **facts}
+        record["results"] = list(self.results(cell))
         with fr.results.write_atomically(self.folder(cell) / RECORD) as draft:
             draft.write_text(json.dumps(record, indent=1), "utf-8")
 
@@ -69,7 +69,7 @@ class Store:
         _check_inputs(homes, {})
         for cell, home in homes.items():
             if home is not self:
-                with self._lock(cell):
+                with self._lock(cell, wait=-1):
                     left_out = shutil.ignore_patterns("checkpoints", RECORD, ".*")
                     source, target = home.folder(cell), self.folder(cell)
                     shutil.copytree(source, target, ignore=left_out, dirs_exist_ok=True)
@@ -87,11 +87,11 @@ class Store:
             ready = [cell for cell in waiting if self._is_ready(cell)]
             ready.sort(key=lambda c: (c.family not in familiar, c.family in begun, -c.effort))
             for cell in ready:
-                try:
-                    held = self._lock(cell).acquire(blocking=False)
-                except filelock.Timeout:
-                    continue
-                with held:
+                with contextlib.ExitStack() as held:
+                    try:
+                        held.enter_context(self._lock(cell))
+                    except fr.errors.DirectoryInUse:
+                        continue
                     if not self.has(cell):
                         familiar.add(cell.family)
                         yield cell
@@ -105,10 +105,11 @@ class Store:
         model = model_of(cell)
         return model is cell or not isinstance(model, Training) or self.has(model)
 
-    def _lock(self, cell: Cell) -> filelock.BaseFileLock:
-        """The system releases it if its process is killed."""
+    def _lock(self, cell: Cell, wait: float = 0) -> contextlib.AbstractContextManager[None]:
+        from tf_freqrobust.results.directory import locked
+
         self.folder(cell).mkdir(parents=True, exist_ok=True)
-        return filelock.FileLock(self.folder(cell) / ".lock")
+        return locked(self.folder(cell), wait)
 
 
 def _check_inputs(homes: Mapping[Cell, Store], current: Mapping[str, str]) -> None:

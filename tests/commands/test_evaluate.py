@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tf_freqrobust as fr
-from tf_freqrobust.experiments import cost, measures
+from tf_freqrobust.assessment import cost, measures
 
 pytestmark = pytest.mark.once
 
@@ -23,7 +23,7 @@ def evaluate(freqrobust, colours):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
 def test_robust_accuracy_is_the_closed_form_and_the_command_repeats_it(freqrobust, colours):
@@ -136,7 +136,7 @@ def test_a_users_file_is_never_overwritten(evaluate, name):
         ("--epsilon=8", "8/255"),
         ("--band=60-70", "0 to 63"),
         ("--bands=0-15;x", "0 to 63"),
-        ("--measures=ood", "--ood_data"),
+        ("--measures=ood", "needs --ood_data"),
         ("--ood_data=sample", "Add it to --measures"),
         ("--samples=bands=5", "not among --measures"),
         ("--effort=2", "not a setting of --attack=fgsm"),
@@ -171,10 +171,10 @@ def test_by_default_a_dear_model_gets_fewer_measures_and_says_so(freqrobust, col
     monkeypatch.setattr(cost, "estimate", lambda *_: cost.Cost(forward_pass=100.0, copy=0.0))
     files = [f"--model={colours / 'model.keras'}", f"--data={colours / 'data.npz'}"]
     out = freqrobust("evaluate", *files, "--attack=fgsm", "--output_dir=out").out
-    assert "too slow for this model (--measures adds them): bands, vulnerability" in out
+    assert "Not measured: bands: It is too slow for this model" in out
     (result,) = fr.results.load("out").values()
     assert result.count == measures.MEASURES["adversarial"].least
-    assert "bands" in result.provenance["left_out_as_too_slow"]
+    assert "vulnerability: It is too slow" in Path("out/report.html").read_text("utf-8")
 
 
 def test_one_class_for_every_image_stops_it_however_common_that_class(evaluate, colours):
@@ -206,10 +206,8 @@ def test_a_measure_that_does_not_apply_is_left_out_or_refused_early(evaluate, co
     asked = evaluate("--data=reds.npz", "--measures=adversarial,amplitude_phase", status=1)
     assert "only one" in asked.err and not Path("out").exists()
     for name in measures.MEASURES.keys() - {"adversarial", "amplitude_phase"}:
-        monkeypatch.setitem(
-            measures.MEASURES, name, measures.Measure(lambda *_: [], cost.Work(0, 1, 1), 1)
-        )
-    assert "Left out" in evaluate("--data=reds.npz", "--measures=all").out
+        monkeypatch.setitem(measures.MEASURES, name, measures.Measure(lambda _: []))
+    assert "Not measured: amplitude_phase" in evaluate("--data=reds.npz", "--measures=all").out
 
 
 def test_finished_measures_are_published_before_a_failure(evaluate):

@@ -5,7 +5,7 @@ import pytest
 
 import tf_freqrobust as fr
 from tests.project.sources import ROOT
-from tf_freqrobust.experiments import main, measures, options, train
+from tf_freqrobust.experiments import evaluate, input_flags, main, options, setups, train
 from tf_freqrobust.layers import augmentations
 
 pytestmark = pytest.mark.once
@@ -45,20 +45,21 @@ def test_a_mistake_in_the_flags_is_named(freqrobust, tmp_path, arguments, messag
 
 
 def test_the_choices_are_those_of_the_library():
-    assert set(train.MODELS) == set(fr.models.BY_NAME)
+    assert set(input_flags.MODELS) == set(fr.models.BY_NAME)
+    assert list(evaluate.MEASURES) == list(fr.assessment.MEASURES)
     assert train.METHODS == fr.training.METHODS
     assert train.PRECISIONS == fr.training.PRECISIONS
     assert set(train.SCHEDULES) == set(fr.training.SCHEDULES)
     assert set(train.CROPS) == set(fr.data.AUGMENTATIONS)
     assert set(train.AUGMENTATIONS) == set(augmentations.AUGMENTATIONS)
-    assert set(options.PREPROCESSING) == set(fr.models.PREPROCESSING)
+    assert set(input_flags.PREPROCESSING) == set(fr.models.PREPROCESSING)
     assert options.STRATEGIES == fr.distribute.STRATEGIES
 
 
 def recipe_of(*arguments, model="resnet18"):
     call = main.parse("train", main.define("train"), ["--output_dir=x", *arguments])
     train.check_combination(call)
-    return train.recipe_of(call, model)
+    return setups.recipe(call.pick(*call.flags) | {"model": model})
 
 
 def test_every_setting_of_a_recipe_is_a_flag_with_the_same_default():
@@ -90,8 +91,21 @@ def test_what_a_recipe_sets_gives_way_to_the_users_choice():
 def test_the_manual_has_every_flag_measure_and_recipe():
     words = set(re.findall(r"[\w-]+", (ROOT / "docs" / "commands.md").read_text("utf-8")))
     flags = {f"--{flag}" for name in main.COMMANDS.keys() - {"study"} for flag in main.define(name)}
-    assert not {*flags, *measures.MEASURES, *train.RECIPES} - words
+    assert not {*flags, *evaluate.MEASURES, *train.RECIPES} - words
     assert not {word for word in words if word.startswith("--") and word.strip("-")} - {
         *flags,
         *("--help", "--flagfile", "--nokeep_clean"),
     }
+
+
+def test_a_flag_file_with_a_byte_order_mark_and_quotes_is_read_as_a_clean_one(tmp_path):
+    inner, outer = tmp_path / "inner", tmp_path / "outer"
+    inner.write_text("# A comment.\r\n--data='my photos'\r\n", "utf-8-sig")
+    outer.write_text(f'--output_dir="my runs"\n--flagfile={inner}\n--data_dir=a b\\c', "utf-8-sig")
+    call = main.parse("train", main.define("train"), ["--flagfile", str(outer)])
+    assert list(call.pick("output_dir", "data", "data_dir").values()) == [
+        "my runs", "my photos", "a b\\c",
+    ]  # fmt: skip
+    inner.write_text(f"--flagfile={outer}")
+    with pytest.raises(main.flags.Error, match="includes itself"):
+        main.parse("train", main.define("train"), [f"--flagfile={outer}"])

@@ -8,14 +8,15 @@ import pytest
 
 import tf_freqrobust as fr
 from tests.training import programs
-from tf_freqrobust.experiments import demo, workspace
+from tf_freqrobust.experiments import demo
+from tf_freqrobust.results.directory import PROGRESS_FILE
 
 TINY = ["--epochs=1", "--width=2", "--batch_size=16", "--validation_steps=2"]
 DIE_AT_SECOND_SAVE = f"""
 import os, signal, sys
 
 def watch(event, arguments):
-    if event == "os.rename" and str(arguments[1]).endswith("{workspace.PROGRESS_FILE}"):
+    if event == "os.rename" and str(arguments[1]).endswith("{PROGRESS_FILE}"):
         if os.path.exists(arguments[1]):
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -65,7 +66,7 @@ def test_an_evaluation_that_is_killed_midway_ends_as_one_left_alone(launch, colo
     command = ["evaluate", f"--model={colours / 'model.keras'}", "--data=many.npz", "--samples=all"]
     command += ["--measures=adversarial", "--epsilon=10.25/255", "--output_dir=out"]
     assert launch(*command, prelude=DIE_AT_SECOND_SAVE).wait() == -signal.SIGKILL
-    with np.load(tmp_path / "out" / workspace.PROGRESS_FILE) as progress:
+    with np.load(tmp_path / "out" / PROGRESS_FILE) as progress:
         assert 0 < len(progress["robust"]) < 70 * 90
     assert not (tmp_path / "out/results").exists()
 
@@ -115,3 +116,30 @@ def test_of_two_workers_only_the_chief_reports(launch, colours, tmp_path):
     assert [worker.returncode for worker in workers] == [0, 0], errors
     assert "Report:" in chief and "Report:" not in other
     assert fr.results.load(tmp_path / "out").keys() == {"adversarial", "history"}
+
+
+INTERRUPT_WHILE_FREEING = """
+import gc, signal, time
+
+class Freed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def collect(*_):
+    import sys
+    if sys._getframe(1).f_code.co_name == "_work":
+        Freed()
+        time.sleep(1.5)
+
+gc.collect = collect
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.once
+def test_ctrl_c_stops_a_study_even_while_a_cells_trainer_is_freed(launch, tmp_path):
+    command = ["study", "frequency_drop", "--scale=smoke", "--output_dir=out"]
+    ready = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    process = launch(*command, prelude=ready + INTERRUPT_WHILE_FREEING)
+    assert "Interrupted" in process.communicate()[1] and process.returncode == 130
+    assert len(list(tmp_path.glob("out/cells/*/cell.json"))) == 1

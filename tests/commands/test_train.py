@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import tf_freqrobust as fr
-from tf_freqrobust.experiments import exposure
+from tf_freqrobust.training import exposure
 
 pytestmark = pytest.mark.once
 
@@ -33,7 +33,7 @@ def test_a_restricted_training_is_measured_without_its_restriction(train, freqro
         assert result.restriction is None
         assert result.provenance["threat"] == fr.Threat("linf", 8 / 255).get_config()
     assert results["adversarial"].count == 9  # The data has no test split.
-    assert "also chose the best epoch" in results["adversarial"].notes[-1]
+    assert exposure.CHOSE_EPOCH in results["adversarial"].notes
 
     model = Path("out/model.keras").read_bytes()
     assert "--replays was 2 and is now 3" in train(*flags, "--replays=3", status=1).err
@@ -151,23 +151,3 @@ def test_a_small_training_that_learns_nothing_says_so_and_guards_its_images(freq
     flags = ["--data=seen.npz", "--measures=adversarial,occlusion", "--attack=fgsm"]
     assert exposure.TRAINED_ON in freqrobust(*suggested, *flags, "--allow_chance").out
     assert all(exposure.TRAINED_ON in r.notes for r in fr.results.load("out/evaluate").values())
-
-
-def test_training_data_is_known_by_its_contents_and_then_by_its_path(tmp_path, rng):
-    def stored(name, images):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        np.savez(tmp_path / name, images=images, labels=np.arange(len(images)) % 2)
-        return fr.data.load(tmp_path / name, image_size=4 + len(name))
-
-    images = rng.integers(0, 256, (41, 8, 8, 1), dtype="uint8")
-    data = stored("a.npz", images[:40])
-    validation = data.split()[1]
-    trainings = [exposure.record(data, validation)]
-    part, notes = exposure.unseen_part(stored("copy.npz", images[:40]), trainings)
-    assert (part.rows.tolist(), notes) == (validation.rows.tolist(), [exposure.CHOSE_EPOCH])
-    for name, other, expected in [
-        ("other/a.npz", images[1:], []),
-        ("a.npz", images, [exposure.CHANGED]),
-    ]:
-        part, notes = exposure.unseen_part(stored(name, other), trainings)
-        assert (len(part), notes) == (len(other), expected)

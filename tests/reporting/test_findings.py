@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 from tests.reporting.runs import attacked, bands, corruptions, history, ood
-from tf_freqrobust.reporting import findings, summary
+from tf_freqrobust import results
+from tf_freqrobust.reporting import findings, overview, summary
 from tf_freqrobust.reporting.runs import as_runs
 
 pytestmark = pytest.mark.once
 
 
 def finding(result):
-    (found,) = findings.describe({result.name: result})
+    (found,) = overview.describe({result.name: result})
     return found
 
 
@@ -118,3 +119,16 @@ def test_the_folder_of_a_comparison_opens_as_its_runs():
         for place, (label, result) in enumerate(runs.items())
     ]
     assert summary(packed[::-1]).rows == summary(runs).rows
+
+
+@pytest.mark.parametrize("words", [results.BLACK_BOX_ONLY, results.GRADIENT_HIDDEN])
+def test_a_figure_found_without_gradients_is_headed_so_and_never_called_robust(words):
+    weak, other = attacked(robust=150, restriction=words), attacked(restriction=words)
+    run, table = {"adversarial": weak}, summary({"a": attacked(), "b": weak})
+    assert table.rows[0] == ["run", "clean", f"{words}*", "robust"]
+    assert table.rows[2] == ["b", "90.0%", "75.0%", "n/a"]
+    tile, (leader,) = overview.tiles(run)[1], findings.compare(as_runs({"a": weak, "b": other}))
+    shown = [finding(weak), leader, (tile.name, tile.details[0]), [table.notes[-1]] * 2]
+    for heading, detail in shown:
+        assert words in heading.lower() and "overstates robustness" in detail
+        assert not {"restricted", "frequencies"} & set(f"{heading} {detail}".split())

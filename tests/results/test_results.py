@@ -248,3 +248,15 @@ def test_a_large_result_prints_its_extremes():
     printed = str(Result(name="a", title="A", quantity="size", values=values, axes=axes, count=1))
     assert "highest: 2.5 at row 7, column 9" in printed
     assert len(printed.splitlines()) < 10
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    from tf_freqrobust.reporting import write_report
+
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    result = results.AdversarialResult(labels=[0], correct=[1], robust=[0])
+    result.to_csv("~/a.csv")
+    written = [result.save("~/run"), write_report(results.load("~/run"), "~/a.html")]
+    assert all(path.exists() for path in [*written, tmp_path / "home/a.csv"])
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

@@ -1,18 +1,22 @@
+import hashlib
+
 import numpy as np
 import pytest
 
 import tf_freqrobust as fr
-from tf_freqrobust.experiments import main, study, train
-from tf_freqrobust.experiments.studies import bench, catalogue, cells
+from tf_freqrobust.experiments import main, setups, study, train
+from tf_freqrobust.experiments.studies import catalogue, cells
 from tf_freqrobust.experiments.studies.scales import SCALES
 from tf_freqrobust.reporting import grids
 
 pytestmark = pytest.mark.once
+# Stored cells are found by their names.
+NAMES_IN_0_1 = {"smoke": "6c6c01427401", "small": "376f6930d701", "paper": "ac2369d897ca"}
 
 
 def cells_of(name, scale, data=None):
-    setups = [setup for setup in SCALES[scale] if data in (None, setup.name)]
-    figures = [figure for setup in setups for figure in catalogue.figures(name, setup)]
+    chosen = [setup for setup in SCALES[scale] if data in (None, setup.name)]
+    figures = [figure for setup in chosen for figure in catalogue.figures(name, setup)]
     return cells.with_trainings(cell for figure in figures for cell in figure.cells.values())
 
 
@@ -21,15 +25,18 @@ def trainings(name, scale, data=None):
 
 
 @pytest.mark.parametrize("scale", SCALES)
-def test_every_cell_is_one_that_train_and_the_bench_accept(scale):
+def test_every_cell_is_one_that_train_and_the_library_accept(scale):
     every = cells.with_trainings(c for name in catalogue.STUDIES for c in cells_of(name, scale))
     for cell in every:
         if isinstance(cell, cells.Training):
-            call = bench.training_call(cell)
+            flags = [f"--{name}={value}" for name, value in cell.flags.items()]
+            call = main.parse("train", main.define("train"), ["--data=x", "--output_dir=x", *flags])
             train.check_combination(call)
-            assert train.recipe_of(call, cell.network).method == cell.flags["method"]
+            assert setups.recipe(cell.values) == setups.recipe(call.pick(*call.flags))
         else:
-            assert cell.measure in bench.measures()
+            assert cell.measure in fr.assessment.MEASURES
+    names = " ".join(sorted(cell.name for cell in every))
+    assert hashlib.sha256(names.encode()).hexdigest()[:12] == NAMES_IN_0_1[scale]
     shards = [cells.shard(every, index, 7) for index in range(7)]
     assert sorted(c.name for shard in shards for c in shard) == sorted(c.name for c in every)
     assert all(len(cells.with_trainings(shard)) == len(shard) for shard in shards)
@@ -46,7 +53,7 @@ def test_paper_scale_has_the_papers_grids_and_settings():
     assert len(trainings("lambda_tradeoff", "paper", "cifar10")) == (10 + 1) * 3
     assert len(trainings("apr", "paper", "cifar10")) == 4 * 10
     recipes = {
-        data: train.recipe_of(bench.training_call(trainings(name, "paper", data)[-1]), "resnet18")
+        data: setups.recipe(trainings(name, "paper", data)[-1].values)
         for data, name in {"cifar10": "vulnerability", "imagenet": "unequal_epsilon"}.items()
     }
     cifar, imagenet = recipes.values()

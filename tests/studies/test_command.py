@@ -10,9 +10,10 @@ import pytest
 
 import tf_freqrobust as fr
 from tf_freqrobust.experiments import main
-from tf_freqrobust.experiments.studies import bench, catalogue, cells, store
+from tf_freqrobust.experiments.studies import catalogue, cells, store, worker
 
 pytestmark = pytest.mark.once
+RESULT = fr.results.Result.from_counts(1, 1, name="clean", title="Clean", quantity="accuracy")
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def ran(monkeypatch):
         fields = {"name": "clean", "title": "Clean", "quantity": "accuracy"}
         fr.results.Result.from_counts(right, 10, **fields).save(self._store.folder(cell))
 
-    monkeypatch.setattr(bench.Bench, "run", run)
+    monkeypatch.setattr(worker.Worker, "run", run)
     return log
 
 
@@ -97,19 +98,20 @@ def test_workers_that_share_a_directory_run_each_cell_once_and_in_order(tmp_path
         for cell in shared.claims(needed, lambda _: False):
             log.append((cell, cell is cells.model_of(cell) or shared.has(cell.model)))
             time.sleep(0.005)
-            shared.finish(cell)
+            RESULT.save(shared.folder(cell))
+            shared.finish(cell, inputs={}, seconds=0, hardware="")
 
     workers = [threading.Thread(target=work) for _ in range(5)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
+    for thread in workers:
+        thread.start()
+    for thread in workers:
+        thread.join()
     assert names(cell for cell, _ in log) == names(needed)
     assert all(was_ready for _, was_ready in log)
 
 
 def test_a_failed_cell_stops_only_what_needs_it(tmp_path, ran, monkeypatch, capsys):
-    run = bench.Bench.run
+    run = worker.Worker.run
 
     def fail_in_low_band(self, cell):
         if cells.model_of(cell).flags.get("drop_band") == "0-31":
@@ -117,7 +119,7 @@ def test_a_failed_cell_stops_only_what_needs_it(tmp_path, ran, monkeypatch, caps
         run(self, cell)
 
     with monkeypatch.context() as patch:
-        patch.setattr(bench.Bench, "run", fail_in_low_band)
+        patch.setattr(worker.Worker, "run", fail_in_low_band)
         assert study(tmp_path) == 1
     assert len(ran) == 4 and "became NaN" in capsys.readouterr().err
     assert not (tmp_path / "report.html").exists()
@@ -164,3 +166,10 @@ def test_another_runs_report_is_not_replaced(tmp_path, ran):
     (tmp_path / "report.html").write_text("mine")
     assert study(tmp_path) == 1
     assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_a_cell_whose_result_is_gone_is_run_again(tmp_path, ran):
+    study(tmp_path, "--shard=0/1")
+    (tmp_path / "cells" / ran[-1].name / "results/clean.npz").unlink()
+    assert study(tmp_path, "--shard=0/1") == 0
+    assert names(ran[6:]) == [ran[5].name]

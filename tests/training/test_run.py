@@ -3,6 +3,7 @@
 import csv
 import dataclasses
 import errno
+import functools
 import json
 import os
 import shutil
@@ -19,7 +20,7 @@ RECIPE = dataclasses.replace(programs.RECIPE, epochs=3)
 
 
 def contents(directory):
-    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in directory.rglob("[!.]*") if path.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +93,7 @@ def test_a_model_without_a_readable_checkpoint_is_not_overwritten(finished, tmp_
     directory = shutil.copytree(finished[0], tmp_path / "run")
     path = directory / "checkpoints/epoch-00003.npz"
     path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(ValueError, match=r"Cannot resume from .*epoch-00003"):
+    with pytest.raises(ValueError, match=r"Cannot resume from .*epoch-00003.*train afresh"):
         programs.train(directory, RECIPE)
     np.savez(path, header=json.dumps({"format_version": 99}))
     with pytest.raises(ValueError, match="format version 99"):
@@ -101,6 +102,52 @@ def test_a_model_without_a_readable_checkpoint_is_not_overwritten(finished, tmp_
     with pytest.raises(ValueError, match="no checkpoint"):
         programs.train(directory, RECIPE)
     assert (directory / "model.keras").read_bytes() == finished[1].model_path.read_bytes()
+
+
+@pytest.mark.once
+def test_a_recipe_may_gain_a_field_and_change_a_default(finished, tmp_path, monkeypatch, capsys):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Later(Recipe):
+        warmup: int = 0
+        momentum: float = 0.5
+
+    monkeypatch.setattr(fr.training.recipe, "Recipe", Later)
+    directory = shutil.copytree(finished[0], tmp_path / "run")
+    same = {name: value for name, value in vars(RECIPE).items() if name != "momentum"}
+    outcome = programs.train(directory, Later(**same))
+    assert "already done" in capsys.readouterr().out
+    assert outcome.history.provenance["recipe"]["momentum"] == 0.9
+    with pytest.raises(ValueError, match="warmup was None and is now 2"):
+        programs.train(directory, Later(**same, warmup=2))
+
+
+def test_a_users_trainer_optimiser_and_callbacks(tmp_path):
+    seen = []
+
+    class Watch(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            seen.append((type(self.model), self.model.beta, type(self.model.optimizer)))
+
+        def on_train_batch_end(self, batch, logs=None):
+            seen.append(batch)
+
+    # No epoch gains 2, so the second is the last, and its rate is half that of the first.
+    stop = keras.callbacks.EarlyStopping("val_robust_accuracy", 2, patience=1, mode="max")
+    halve = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    trades = functools.partial(fr.TradesTrainer, attack=fr.attacks.PGD(steps=1))
+    options = {"augment": None, "optimizer": keras.optimizers.RMSprop(0.04)}
+    options |= {"trainer": functools.partial(trades, beta=2.0), "callbacks": [Watch(), stop, halve]}
+    for _ in range(2):  # The second call finds the run finished.
+        assert len(programs.train(tmp_path, RECIPE, **options).history.values) == 2
+    assert seen[0] == (fr.TradesTrainer, 2.0, keras.optimizers.RMSprop)
+    assert sorted(seen[1:]) == sorted([0, 1, 2, 3] * 2)
+    with (tmp_path / "history.csv").open(newline="") as table:
+        rates = [float(row["learning_rate"]) for row in csv.DictReader(table)]
+    assert rates == pytest.approx([0.02, 0.01])
+    with pytest.raises(ValueError, match=r"own_optimizer.*beta was '2.0' and is now '6.0'"):
+        programs.train(
+            tmp_path, RECIPE, augment=None, trainer=trades, optimizer=keras.optimizers.SGD
+        )
 
 
 @pytest.mark.once

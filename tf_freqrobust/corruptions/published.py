@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import hashlib
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 
 from tf_freqrobust import data
 from tf_freqrobust.corruptions import tables
-from tf_freqrobust.data import checks, class_lists, folders
+from tf_freqrobust.data import checks, class_lists, digests, folders
 from tf_freqrobust.data.resizing import Resizing, parse_size
 
 TFDS_CIFAR, TFDS_IMAGENET = "cifar10_corrupted", "imagenet2012_corrupted"
@@ -49,6 +51,22 @@ class PublishedSet:
         """Raises if a case is missing, so that a long run does not fail near its end."""
         for case in cases:
             self.find(*case)
+
+    def digest(self, whole: bool = False) -> str:
+        """Tells sets apart by all their cases. With `whole`, it reads every byte of them."""
+        cases = list(itertools.product(tables.NAMES, tables.SEVERITIES))
+        self.require(cases)
+        # A TFDS set changes only with its version, and opening a case reads all of it.
+        opened = (self.open(*case) for case in cases if self.format != "tfds")
+        found: list[object]
+        if whole:
+            found = [
+                [digests.with_content_digest(s).origin["content_digest"], s.labels.tolist()]
+                for s in opened
+            ]
+        else:
+            found = [source.origin.get("digest") or digests.of_source(source) for source in opened]
+        return hashlib.sha256(str(found).encode()).hexdigest()[:12]
 
 
 def load(
@@ -123,10 +141,7 @@ def _existing(root: Path, corruption: str, ending: str) -> Path:
     for spelling in (corruption, tables.TFDS_SPELLINGS.get(corruption, corruption)):
         if (path := root / f"{spelling}{ending}").exists():
             return path
-    raise ValueError(
-        f"{root} has no {corruption}{ending}. Unpack the whole set there, or choose what to "
-        "measure with `corruptions` and `severities`."
-    )
+    raise ValueError(f"{root} has no {corruption}{ending}. Unpack the whole set there.")
 
 
 def _read_rows(

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tf_freqrobust.reporting import canvas
-from tf_freqrobust.reporting.runs import Measure, first
+from tf_freqrobust.reporting.runs import ByRun, first
 from tf_freqrobust.results import Result, text
 
 
-def by_shape(figure: Figure, measure: Measure) -> None:
+def by_shape(figure: Figure, measure: ByRun) -> None:
     """The figure for a result of no known kind: bars, a line over numbers, or a grid."""
     result = first(measure)
     if result.values.ndim >= 2:
@@ -24,13 +24,13 @@ def by_shape(figure: Figure, measure: Measure) -> None:
         bars(figure, measure)
 
 
-def bars(figure: Figure, measure: Measure) -> None:
+def bars(figure: Figure, measure: ByRun) -> None:
     """One group of bars for each label, with one bar for each run."""
     figure.set_size_inches(canvas.WIDTH, 3.1)
     draw_bars(figure.add_subplot(), measure)
 
 
-def draw_bars(axes: Axes, measure: Measure) -> None:
+def draw_bars(axes: Axes, measure: ByRun) -> None:
     """Bars with their intervals as whiskers, and each run's clean value as a dashed line."""
     own = {
         run: [text.label(name) for name in result.axes[0].labels] if result.axes else [""]
@@ -63,7 +63,7 @@ def draw_bars(axes: Axes, measure: Measure) -> None:
     canvas.legend(axes, entries)
 
 
-def lines(figure: Figure, measure: Measure) -> None:
+def lines(figure: Figure, measure: ByRun) -> None:
     """Lines over the first axis. A second axis becomes more lines, or panels in a comparison."""
     figure.set_size_inches(canvas.WIDTH, 3.3)
     has_series = first(measure).values.ndim == 2
@@ -96,7 +96,7 @@ def _columns(result: Result) -> dict[str, Result]:
 
 
 def draw_lines(
-    axes: Axes, measure: Measure, log: bool = False, colours: Sequence[Any] = ()
+    axes: Axes, measure: ByRun, log: bool = False, colours: Sequence[Any] = ()
 ) -> list[tuple[Any, str]]:
     """A line for each result, with its interval as shading. Returns the legend's entries."""
     entries: list[tuple[Any, str]] = []
@@ -120,7 +120,7 @@ def draw_lines(
     return entries
 
 
-def _baselines(axes: Axes, measure: Measure) -> list[tuple[Any, str]]:
+def _baselines(axes: Axes, measure: ByRun) -> list[tuple[Any, str]]:
     drawn = [
         axes.axhline(result.baseline, color=colour, linestyle=(0, (4, 3)), linewidth=0.9)
         for result, colour in zip(measure.values(), canvas.colours(len(measure)), strict=True)
@@ -129,7 +129,7 @@ def _baselines(axes: Axes, measure: Measure) -> list[tuple[Any, str]]:
     return [(line, "unaltered images") for line in drawn[:1]]
 
 
-def grid(figure: Figure, measure: Measure) -> None:
+def grid(figure: Figure, measure: ByRun) -> None:
     """A coloured table for each run, on one colour scale. Further axes are laid along the rows."""
     tables = [result.values.reshape(-1, result.values.shape[-1]) for result in measure.values()]
     rows, columns = canvas.grid_shape(len(measure))

@@ -1,13 +1,13 @@
 """What the results say, in plain words. Nothing is ranked unless the intervals separate."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_freqrobust.reporting import tables
-from tf_freqrobust.reporting.runs import Measure, Run, Runs, data_name, first, measures, share_data
+from tf_freqrobust.reporting import headlines
+from tf_freqrobust.reporting.runs import ByRun, Run, Runs, data_name, first, measures, share_data
 from tf_freqrobust.results import Result, text
 
 
@@ -18,25 +18,14 @@ class Finding(NamedTuple):
     detail: str
 
 
-def describe(run: Run) -> list[Finding]:
-    """One run's findings, the most important first."""
-    return [
-        finding
-        for kind, find in _FINDERS.items()
-        for result in run.values()
-        if result.kind == kind
-        for finding in find(result)
-    ]
-
-
 def compare(runs: Runs) -> list[Finding]:
     """Which run leads under attack, and each run's weakest band."""
     found = [_leader(measure) for measure in measures(runs, "adversarial") if len(measure) > 1]
     for label, run in runs.items():
         for result in run.values():
             if result.kind == "bands":
-                weakest = _weakest(result, briefly=True)
-                found += [Finding(f"{label}: {lead}", detail) for lead, detail in weakest]
+                for lead, detail in weakest_band(result, briefly=True):
+                    found.append(Finding(f"{label}: {lead}", detail))
     return found
 
 
@@ -51,7 +40,9 @@ def cautions(runs: Runs) -> list[str]:
     for note, places in sources.items():
         labels, headings = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
         # A note that several results carry is about the model, and needs no heading.
-        about = [_listed(labels)] * (len(labels) < len(runs)) + headings * (len(headings) == 1)
+        about = headings if len(headings) == 1 else []
+        if len(labels) < len(runs):
+            about = [_listed(labels), *about]
         found.append(f"{', '.join(about)}: {note}" if about else note)
     differing: dict[str, list[str]] = {}
     for measure in measures(runs):
@@ -68,6 +59,27 @@ def cautions(runs: Runs) -> list[str]:
     return found
 
 
+def left_out(runs: Runs) -> list[str]:
+    """The measures that a default run did not take, each with its reason."""
+    lines = (
+        f"{label}, {name}: {reason}" if len(runs) > 1 else f"{name}: {reason}"
+        for label, run in runs.items()
+        for result in run.values()
+        for name, reason in result.provenance.get("left_out", {}).items()
+    )
+    return list(dict.fromkeys(lines))
+
+
+def caveat(result: Result) -> str:
+    """What a restricted result's figure is worth."""
+    if result.lacks_gradient:
+        return (
+            f"{str(result.restriction).capitalize()}: the attack had no useful gradient to follow,"
+            " so this figure overstates robustness."
+        )
+    return "Accuracy under a restricted attack, which overstates robustness."
+
+
 def _lowest_apart(intervals: np.ndarray) -> list[int]:
     """The indices of the fewest intervals that all lie below the rest; [] if there is no gap."""
     order = np.argsort(intervals[:, 1], kind="stable")
@@ -76,7 +88,7 @@ def _lowest_apart(intervals: np.ndarray) -> list[int]:
     return sorted(order[: next(sizes, 0)].tolist())
 
 
-def _difference(measure: Measure) -> str | None:
+def _difference(measure: ByRun) -> str | None:
     """Why the runs' figures do not compare, if they do not."""
     if not share_data(measure.values()):
         return "on different or differently resized data"
@@ -105,13 +117,16 @@ def _named(result: Result, indices: Sequence[int]) -> str:
     return _listed([f"{s[0][1]}-{s[-1][1]}" if len(s) > 1 else f"{s[0][1]}" for s in stretches])
 
 
-def _adversarial(result: Result) -> Iterator[Finding]:
+def adversarial(result: Result) -> Iterator[Finding]:
     clean, attacked = map(result.format, result.values)
     detail = (
         f"On {result.sample}, the model is right on {_figure(result, 0)} as they are, and on"
         f" {_figure(result, 1)} under attack{f': {result.setting}' if result.setting else ''}."
     )
-    if result.restriction:
+    if result.lacks_gradient:
+        lead = f"{str(result.restriction).capitalize()}: accuracy under attack is {attacked}."
+        yield Finding(lead, f"{detail} {caveat(result)}")
+    elif result.restriction:
         yield Finding(
             f"Accuracy is {attacked} under a restricted attack ({result.restriction}).",
             f"{detail} An attacker without that restriction may do much better.",
@@ -122,7 +137,7 @@ def _adversarial(result: Result) -> Iterator[Finding]:
         yield Finding(f"An attack takes accuracy from {clean} to {attacked}.", detail)
 
 
-def _weakest(result: Result, briefly: bool = False) -> Iterator[Finding]:
+def weakest_band(result: Result, briefly: bool = False) -> Iterator[Finding]:
     if result.interval is None or len(result.values) < 2:
         return
     one, many = ("band", "bands") if result.kind == "bands" else ("frequency", "frequencies")
@@ -161,7 +176,7 @@ def _weakest(result: Result, briefly: bool = False) -> Iterator[Finding]:
     yield Finding(lead[0].upper() + lead[1:], f"{detail} {where}")
 
 
-def _corruptions(result: Result) -> Iterator[Finding]:
+def corruptions(result: Result) -> Iterator[Finding]:
     errors = np.nanmean(result.values, axis=1)
     worst = [
         f"{str(result.axes[0].labels[i]).replace('_', ' ')} ({result.format(errors[i])})"
@@ -178,8 +193,8 @@ def _corruptions(result: Result) -> Iterator[Finding]:
     )
 
 
-def _ood(result: Result) -> Iterator[Finding]:
-    area, score = tables.auroc(result)
+def ood(result: Result) -> Iterator[Finding]:
+    area, score = headlines.auroc(result), result.axes[0].labels[0]
     yield Finding(
         f"Unknown classes are told from known ones with an AUROC of {result.format(area)}.",
         f"That is the chance that a known image gets a higher score ({score}) than an unknown one;"
@@ -187,7 +202,7 @@ def _ood(result: Result) -> Iterator[Finding]:
     )
 
 
-def _amplitude_phase(result: Result) -> Iterator[Finding]:
+def amplitude_phase(result: Result) -> Iterator[Finding]:
     assert result.interval is not None
     lowest = _lowest_apart(result.interval)
     leads: dict[tuple[int, ...], str] = {
@@ -201,7 +216,7 @@ def _amplitude_phase(result: Result) -> Iterator[Finding]:
     )
 
 
-def _history(result: Result) -> Iterator[Finding]:
+def history(result: Result) -> Iterator[Finding]:
     epochs, names = (list(axis.labels) for axis in result.axes)
     best = result.provenance.get("best_epoch")
     epoch = best if best in epochs else epochs[-1]
@@ -222,23 +237,15 @@ def _history(result: Result) -> Iterator[Finding]:
         )
 
 
-_FINDERS: dict[str, Callable[[Result], Iterator[Finding]]] = {
-    "adversarial": _adversarial,
-    "bands": _weakest,
-    "vulnerability": _weakest,
-    "corruptions": _corruptions,
-    "ood": _ood,
-    "amplitude_phase": _amplitude_phase,
-    "history": _history,
-}
-
-
-def _leader(measure: Measure) -> Finding:
+def _leader(measure: ByRun) -> Finding:
     result = first(measure)
-    subject = f"accuracy under a restricted attack ({result.restriction})"
+    attack = "attack" if result.lacks_gradient else "a restricted attack"
+    subject = f"accuracy under {attack} ({result.restriction})"
     subject = subject if result.restriction else "robust accuracy"
     ranked = sorted(measure, key=lambda run: -measure[run].values[1])
     detail = "; ".join(f"{run}: {_figure(measure[run], 1)}" for run in ranked) + "."
+    if result.restriction:
+        detail += f" {caveat(result)}"
     if difference := _difference(measure):
         return Finding(f"The runs' {subject} was measured {difference}.", detail)
     # Negated, the leaders are the lowest.

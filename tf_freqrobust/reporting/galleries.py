@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from tf_freqrobust.reporting import canvas
-from tf_freqrobust.reporting.runs import Measure, first
+from tf_freqrobust.reporting.runs import ByRun, first
 from tf_freqrobust.results import Result
 
 Tile = tuple[np.ndarray, str, bool]
@@ -17,13 +17,13 @@ Tile = tuple[np.ndarray, str, bool]
 _WRONG = "#b42318"
 
 
-def views(figure: Figure, measure: Measure) -> None:
+def views(figure: Figure, measure: ByRun) -> None:
     """Each image in each of its views, over the model's answer."""
     result = first(measure)
     _sheet(figure, result, result.axes[1].labels, _answered(result, result.arrays["images"] / 255))
 
 
-def adversarial(figure: Figure, measure: Measure) -> None:
+def adversarial(figure: Figure, measure: ByRun) -> None:
     """Each image before and after the attack, the perturbation, and its spectrum."""
     result = first(measure)
     rows = _answered(result, result.arrays["images"] / 255)
@@ -38,7 +38,7 @@ def adversarial(figure: Figure, measure: Measure) -> None:
     _sheet(figure, result, [*result.axes[1].labels, "perturbation", "its spectrum"], rows)
 
 
-def grad_cam(figure: Figure, measure: Measure) -> None:
+def grad_cam(figure: Figure, measure: ByRun) -> None:
     """Each view of each image under its class activation map."""
     result = first(measure)
     images, maps = result.arrays["images"] / 255, result.arrays["maps"]
@@ -50,7 +50,7 @@ def grad_cam(figure: Figure, measure: Measure) -> None:
     _sheet(figure, result, ["image", *result.axes[1].labels], rows)
 
 
-def templates(figure: Figure, measure: Measure) -> None:
+def templates(figure: Figure, measure: ByRun) -> None:
     """An image seen through the four templates of each frequency, over its sum under each."""
     result = first(measure)
     masked = result.arrays["templates"][..., None] * result.arrays["image"][..., None]

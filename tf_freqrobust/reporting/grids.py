@@ -107,7 +107,7 @@ def table(result: Result) -> Table:
 
 def curves(figure: Figure, result: Result) -> None:
     """For the axes (x), (line, x) or (line, x, panel). The y axis spans only the values."""
-    axes = [Axis("", [""])] * (result.values.ndim == 1) + list(result.axes)
+    axes = [Axis("", [""]), *result.axes] if result.values.ndim == 1 else result.axes
     lines, x, panels = [*axes, Axis("", [""])][:3]
     shape = (len(lines.labels), len(x.labels), len(panels.labels))
     values = result.values.reshape(shape)

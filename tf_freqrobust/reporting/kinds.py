@@ -1,20 +1,35 @@
-"""How each kind of result is shown: its section, its figure, and how to read that figure."""
+"""How each kind of result is shown: its figure, what it says, and its headline figures."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from tf_freqrobust.reporting import charts, galleries, spectra
-from tf_freqrobust.reporting.runs import Measure
+from tf_freqrobust.reporting import charts, findings, galleries, headlines, spectra
+from tf_freqrobust.reporting.runs import ByRun
+from tf_freqrobust.results import Result
 
 
 class Kind(NamedTuple):
-    """`alone` figures show one run each. In the report, a table stands in for `tabular` ones."""
+    """One entry of `KINDS`: how results whose `kind` is its key are shown.
 
-    section: str
-    draw: Callable[[Figure, Measure], None]
-    caption: str
+    Attributes:
+        section: The part of the report that they go in. A new name makes a new part.
+        draw: Draws on an empty Matplotlib figure. It gets each run's result, by the run's label.
+        caption: How to read that figure.
+        findings: What one result says in plain words, as `Finding`s.
+        columns: One result's figures for the summary, by column. A restriction stars them.
+        tiles: One result's headline figures, as `Tile`s.
+        alone: Whether each run needs a figure of its own.
+        tabular: Whether the report shows a table in place of the figure.
+    """
+
+    section: str = "Other results"
+    draw: Callable[[Figure, ByRun], None] = charts.by_shape
+    caption: str = ""
+    findings: Callable[[Result], Iterable[tuple[str, str]]] = lambda _: ()
+    columns: Callable[[Result], Mapping[str, float]] = lambda _: {}
+    tiles: Callable[[Result], Iterable[headlines.Tile]] = lambda _: ()
     alone: bool = False
     tabular: bool = False
 
@@ -26,16 +41,18 @@ class Kind(NamedTuple):
 
 ATTACKS, FREQUENCIES, SHIFTS = "Attacks", "Frequencies", "Corruptions and unknown classes"
 PICTURES, TRAINING = "Examples", "Training"
-OTHER = Kind("Other results", charts.by_shape, "")
 
 # In the order of the report.
-KINDS = {
+KINDS: dict[str, Kind] = {
     "adversarial": Kind(
         ATTACKS,
         charts.bars,
         "The share of images that the model gets right as they are, and the share that stays right"
         " when an attacker may change each image within the budget epsilon. A stronger attack can"
         " only lower the second figure.",
+        findings=findings.adversarial,
+        columns=headlines.attack_columns,
+        tiles=headlines.attack_tiles,
         tabular=True,
     ),
     "epsilon_curve": Kind(
@@ -51,6 +68,8 @@ KINDS = {
         " the left to fine ones on the right. A low bar marks a fragile band. Whiskers are 95%"
         " intervals. An attacker who may use every band does better, so no bar is the model's"
         " robust accuracy.",
+        findings=findings.weakest_band,
+        columns=headlines.band_columns,
     ),
     "vulnerability": Kind(
         FREQUENCIES,
@@ -58,6 +77,7 @@ KINDS = {
         "Accuracy when the attacker may use only one of the 64 frequencies of an 8 by 8 block."
         " Dips in the line and bright cells in the block mark fragile frequencies; the numbers in"
         " the cells are those on the line's axis. Shading is the 95% interval.",
+        findings=findings.weakest_band,
     ),
     "noise_gradients": Kind(
         FREQUENCIES,
@@ -95,12 +115,16 @@ KINDS = {
         " texture. Each image is mixed with one of another class and scored on its own label."
         " People follow the phase, so a model that sees as they do scores high with the image's own"
         " phase, and near zero with only its own amplitude.",
+        findings=findings.amplitude_phase,
     ),
     "corruptions": Kind(
         SHIFTS,
         charts.grid,
         "Error, in percent, under each kind of everyday damage to an image, from mild (severity 1)"
         " to harsh (severity 5). Brighter is worse.",
+        findings=findings.corruptions,
+        columns=headlines.corruption_columns,
+        tiles=headlines.corruption_tiles,
     ),
     "ood": Kind(
         SHIFTS,
@@ -108,6 +132,9 @@ KINDS = {
         "How well the model's confidence tells its own classes from images of classes that it never"
         " saw. An AUROC of 100% is perfect and 50% is guessing. OSCR also demands the right class."
         " FPR is the share of mistakes at the stated rate of detection, so there lower is better.",
+        findings=findings.ood,
+        columns=lambda result: {"OOD AUROC": headlines.auroc(result)},
+        tiles=headlines.ood_tiles,
         tabular=True,
     ),
     "spectrum_embedding": Kind(
@@ -159,5 +186,16 @@ KINDS = {
         " means that training collapsed. Robust accuracy here comes from a quick attack on the"
         " validation images, so a full evaluation may find less. Training accuracy is on the"
         " images trained on, and says nothing of robustness.",
+        findings=findings.history,
     ),
 }
+
+
+def kind_of(result: Result) -> Kind:
+    """A result of no known kind is drawn by its shape."""
+    return KINDS.get(result.kind, Kind())
+
+
+def place_of(result: Result) -> int:
+    """Where it comes in the report."""
+    return [*KINDS, result.kind].index(result.kind)

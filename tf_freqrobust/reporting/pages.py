@@ -22,4 +22,4 @@ def render(template: str, path: PathLike, **values: Any) -> Path:
     page = environment.get_template(template).render(version=tf_freqrobust.__version__, **values)
     with write_atomically(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    return Path(path)
+    return Path(path).expanduser()

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import matplotlib
 
 from tf_freqrobust.reporting import canvas
-from tf_freqrobust.reporting.kinds import KINDS, OTHER
-from tf_freqrobust.reporting.runs import Measure, conditions, first
+from tf_freqrobust.reporting.kinds import kind_of
+from tf_freqrobust.reporting.runs import ByRun, conditions, first
 from tf_freqrobust.results import Result
 
 
@@ -30,7 +30,7 @@ def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
             f"`results` must share one kind and one restriction; got {sorted(map(str, sorts))}."
             " Plot them one at a time."
         )
-    if len(measure) > 1 and KINDS.get(first(measure).kind, OTHER).alone:
+    if len(measure) > 1 and kind_of(first(measure)).alone:
         raise ValueError(
             f"`results` of the kind {first(measure).kind!r} do not fit in one figure; got"
             f" {len(measure)}. Plot them one at a time."
@@ -46,11 +46,11 @@ def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
     return figure
 
 
-def embedded(measure: Measure) -> tuple[str, int]:
+def embedded(measure: ByRun) -> tuple[str, int]:
     """The measure's figure without a title, as a data URI and its width. Leaves pyplot alone."""
     figure = canvas.Canvas(layout="constrained")
     _draw(figure, measure)
-    encoding = KINDS.get(first(measure).kind, OTHER).encoding
+    encoding = kind_of(first(measure)).encoding
     return data_uri(figure.encoded(encoding), encoding), figure.css_width
 
 
@@ -59,7 +59,7 @@ def data_uri(image: bytes, encoding: str) -> str:
     return f"data:image/{encoding};base64,{base64.b64encode(image).decode()}"
 
 
-def _draw(figure: canvas.Canvas, measure: Measure) -> None:
+def _draw(figure: canvas.Canvas, measure: ByRun) -> None:
     """Sizes `figure` and draws the measure on it."""
     with matplotlib.rc_context(canvas.STYLE):
-        KINDS.get(first(measure).kind, OTHER).draw(figure, measure)
+        kind_of(first(measure)).draw(figure, measure)

@@ -3,14 +3,12 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from tf_freqrobust.reporting import findings, pages, plots, tables
-from tf_freqrobust.reporting.kinds import KINDS, OTHER
+from tf_freqrobust.reporting import findings, overview, pages, plots, tables
+from tf_freqrobust.reporting.kinds import kind_of, place_of
 from tf_freqrobust.reporting.runs import (
-    Measure,
+    ByRun,
     Run,
     Runs,
     as_runs,
@@ -21,16 +19,7 @@ from tf_freqrobust.reporting.runs import (
     recorded_name,
 )
 from tf_freqrobust.reporting.tables import Table
-from tf_freqrobust.results import AdversarialResult, text
 from tf_freqrobust.results.files import PathLike
-
-
-class Tile(NamedTuple):
-    """A headline figure."""
-
-    name: str
-    value: str
-    details: Sequence[str]
 
 
 @dataclasses.dataclass
@@ -60,7 +49,7 @@ def write_report(
         command: The command that repeats the run, if the results' provenance lacks it.
 
     >>> import tempfile
-    >>> result = AdversarialResult(labels=[0, 1], correct=[1, 1], robust=[1, 0])
+    >>> result = fr.results.AdversarialResult(labels=[0, 1], correct=[1, 1], robust=[1, 0])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     page = write_report(result, f"{folder}/report.html").read_text("utf-8")
     >>> "An attack takes accuracy from 100.0% to 50.0%." in page
@@ -68,16 +57,17 @@ def write_report(
     """
     runs = as_runs(runs)
     is_comparison, run = len(runs) > 1, next(iter(runs.values()))
-    summary = tables.summary(runs)
+    summary = overview.summary(runs)
     return pages.render(
         "report.html",
         path,
         title=title or ("Robustness comparison" if is_comparison else "Robustness report"),
         subject=list(runs) if is_comparison else _subject(run),
-        tiles=[] if is_comparison else list(_tiles(run)),
+        tiles=[] if is_comparison else overview.tiles(run),
         summary=summary if is_comparison and len(summary.rows[0]) > 1 else None,
-        findings=findings.compare(runs) if is_comparison else findings.describe(run),
+        findings=findings.compare(runs) if is_comparison else overview.describe(run),
         cautions=findings.cautions(runs),
+        left_out=findings.left_out(runs),
         sections=_sections(runs),
         classes=[_classes(measure) for measure in measures(runs, "adversarial")],
         commands=_commands(runs, command),
@@ -95,42 +85,19 @@ def _subject(run: Run) -> list[str]:
     return [names[key] for key in ("model", "data") if key in names]
 
 
-def _tiles(run: Run) -> Iterator[Tile]:
-    attacks = [result for result in run.values() if isinstance(result, AdversarialResult)]
-    for index, result in enumerate(sorted(attacks, key=lambda result: bool(result.restriction))):
-        clean, attacked = (
-            f"{text.span(result, pair)} (95%\N{NO-BREAK SPACE}interval)" for pair in result.interval
-        )
-        if index == 0:
-            yield Tile("Clean accuracy", result.format(result.values[0]), [clean, result.sample])
-        yield Tile(
-            result.heading,
-            result.format(result.values[1]),
-            [attacked, result.setting, result.sample],
-        )
-    for other in run.values():
-        if other.kind == "corruptions":
-            mean = other.format(np.nanmean(other.values))
-            yield Tile("Error with corruptions", mean, ["lower is better", other.sample])
-        elif other.kind == "ood":
-            area = other.format(tables.auroc(other)[0])
-            yield Tile("Unknown classes", area, ["AUROC; 50% is guessing", other.sample])
-
-
 def _sections(runs: Runs) -> dict[str, list[Exhibit]]:
-    order = {kind: place for place, kind in enumerate(KINDS)}
     sections: dict[str, list[Exhibit]] = {}
-    for measure in sorted(measures(runs), key=lambda m: order.get(first(m).kind, len(order))):
-        kind = KINDS.get(first(measure).kind, OTHER)
+    for measure in sorted(measures(runs), key=lambda m: place_of(first(m))):
+        kind = kind_of(first(measure))
         parts = [{run: result} for run, result in measure.items()] if kind.alone else [measure]
         sections.setdefault(kind.section, []).extend(_exhibit(part, len(runs)) for part in parts)
     return sections
 
 
-def _exhibit(measure: Measure, run_count: int) -> Exhibit:
+def _exhibit(measure: ByRun, run_count: int) -> Exhibit:
     result = first(measure)
-    kind = KINDS.get(result.kind, OTHER)
-    owner = f"{next(iter(measure))}: " if len(measure) == 1 < run_count else ""
+    kind = kind_of(result)
+    owner = f"{next(iter(measure))}: " if len(measure) == 1 and run_count > 1 else ""
     exhibit = Exhibit(owner + result.heading, conditions(measure), kind.caption)
     exhibit.remarks = _remarks(measure)
     numbers = None if kind.alone else tables.values(measure)
@@ -143,7 +110,7 @@ def _exhibit(measure: Measure, run_count: int) -> Exhibit:
     return exhibit
 
 
-def _remarks(measure: Measure) -> list[str]:
+def _remarks(measure: ByRun) -> list[str]:
     """A sentence for each of the results' headline figures."""
     figures: dict[str, list[str]] = {}
     for run, result in measure.items():
@@ -153,7 +120,7 @@ def _remarks(measure: Measure) -> list[str]:
     return [f"{name}: {', '.join(values)}." for name, values in figures.items()]
 
 
-def _classes(measure: Measure) -> Exhibit:
+def _classes(measure: ByRun) -> Exhibit:
     caption = "The weakest classes come first. With few images in a class, its figures are rough."
     if len(measure) > 1:
         caption += " Each cell is clean accuracy → accuracy under attack, in percent."
@@ -191,7 +158,7 @@ def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if isinstance(data, dict):
         provenance = {**provenance, "data": None} | {f"data {k}": v for k, v in data.items()}
     for key, value in provenance.items():
-        if key != "command" and value not in (None, {}, []):
+        if key not in ("command", "left_out") and value not in (None, {}, []):
             yield key.replace("_", " "), _spelled(value)
 
 

@@ -9,7 +9,7 @@ Run = Mapping[str, Result]
 """One run's results by name, as `results.load` returns them."""
 Runs = Mapping[str, Run]
 """Runs by label. A run that is shown alone has the label ""."""
-Measure = Mapping[str, Result]
+ByRun = Mapping[str, Result]
 """One measure's result in each run that has it, by the run's label."""
 
 
@@ -72,7 +72,7 @@ def _as_run(given: Any) -> Run:
     return run
 
 
-def measures(runs: Runs, kind: str | None = None) -> list[Measure]:
+def measures(runs: Runs, kind: str | None = None) -> list[ByRun]:
     """Matches results across runs. Results under different restrictions are never matched."""
     matched: dict[tuple[Any, ...], dict[str, Result]] = {}
     for label, run in runs.items():
@@ -83,12 +83,12 @@ def measures(runs: Runs, kind: str | None = None) -> list[Measure]:
     return list(matched.values())
 
 
-def first(measure: Measure) -> Result:
+def first(measure: ByRun) -> Result:
     """The result whose title and axes stand for the measure."""
     return next(iter(measure.values()))
 
 
-def conditions(measure: Measure) -> list[str]:
+def conditions(measure: ByRun) -> list[str]:
     """The conditions of a measure: one line if the runs agree, else one for each variant."""
     sharing: dict[str, list[str]] = {}
     for label, result in measure.items():

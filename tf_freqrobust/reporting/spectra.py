@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tf_freqrobust.reporting import canvas, charts
-from tf_freqrobust.reporting.runs import Measure, first
+from tf_freqrobust.reporting.runs import ByRun, first
 from tf_freqrobust.results import Result
 
 _MOST_CLASSES, _MOST_COMPARED_CLASSES = 20, 10
 
 
-def bands(figure: Figure, measure: Measure) -> None:
+def bands(figure: Figure, measure: ByRun) -> None:
     """Bars by band, over a picture of what each band's patterns look like."""
     result = first(measure)
     same_bands = all(other.axes == result.axes for other in measure.values())
@@ -34,7 +34,7 @@ def bands(figure: Figure, measure: Measure) -> None:
         inset.axis("off")
 
 
-def zigzag(figure: Figure, measure: Measure) -> None:
+def zigzag(figure: Figure, measure: ByRun) -> None:
     """The 64 frequencies as a line in zigzag order, and in their places in the 8x8 block."""
     result = first(measure)
     line, panels = _line_and_panels(figure, measure)
@@ -52,7 +52,7 @@ def zigzag(figure: Figure, measure: Measure) -> None:
     _label_corners(panels)
 
 
-def noise_gradients(figure: Figure, measure: Measure) -> None:
+def noise_gradients(figure: Figure, measure: ByRun) -> None:
     """Radial profiles, and the spectra with their histogram equalised."""
     line, panels = _line_and_panels(figure, measure)
     entries = [
@@ -67,7 +67,7 @@ def noise_gradients(figure: Figure, measure: Measure) -> None:
     _label_corners(panels)
 
 
-def noise_gradients_per_class(figure: Figure, measure: Measure) -> None:
+def noise_gradients_per_class(figure: Figure, measure: ByRun) -> None:
     """Spectra of the classes with the most images: a grid for one run, else a row for each run."""
     result, is_alone = first(measure), len(measure) == 1
     order = np.argsort(-result.arrays["images"], kind="stable")
@@ -91,7 +91,7 @@ def noise_gradients_per_class(figure: Figure, measure: Measure) -> None:
         figure.supxlabel(f"{len(shown)} of {len(result.values)} classes", size=9, color=canvas.GREY)
 
 
-def fourier_heatmap(figure: Figure, measure: Measure) -> None:
+def fourier_heatmap(figure: Figure, measure: ByRun) -> None:
     """Error over the Fourier plane, with zero frequency in the middle."""
     rows, columns = canvas.grid_shape(len(measure))
     figure.set_size_inches(
@@ -113,7 +113,7 @@ def _edges(centres: Sequence[int]) -> tuple[float, float]:
     return centres[0] - half, centres[-1] + half
 
 
-def embedding(figure: Figure, measure: Measure) -> None:
+def embedding(figure: Figure, measure: ByRun) -> None:
     """One scatter plot for each frequency range, with a colour for each kind of image."""
     result = first(measure)
     ranges, groups = result.axes[0].labels, result.axes[1].labels
@@ -129,7 +129,7 @@ def embedding(figure: Figure, measure: Measure) -> None:
     canvas.legend_below(figure, dict(zip(groups, handles, strict=True)))
 
 
-def _line_and_panels(figure: Figure, measure: Measure) -> tuple[Axes, list[Axes]]:
+def _line_and_panels(figure: Figure, measure: ByRun) -> tuple[Axes, list[Axes]]:
     """Axes for a line, and a panel for each run: beside it for one run, below it for more."""
     if len(measure) == 1:
         figure.set_size_inches(canvas.WIDTH, 3.2)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import matplotlib
 
 from tf_freqrobust.reporting import canvas, grids, pages, plots, tables
-from tf_freqrobust.reporting.kinds import KINDS
+from tf_freqrobust.reporting.kinds import kind_of
 from tf_freqrobust.reporting.report import Exhibit
-from tf_freqrobust.reporting.runs import Measure, conditions, first
+from tf_freqrobust.reporting.runs import ByRun, conditions, first
 from tf_freqrobust.reporting.tables import Table
 from tf_freqrobust.results import write_atomically
 
 
-class Work(NamedTuple):
+class CellRecord(NamedTuple):
     """One cell: what it was, how long it took on what, and what its checks found."""
 
     name: str
@@ -33,7 +33,7 @@ class Chapter:
     name: str
     claim: str
     exhibits: Sequence[Exhibit]
-    work: Sequence[Work]
+    work: Sequence[CellRecord]
 
     @property
     def costs(self) -> list[str]:
@@ -68,7 +68,7 @@ class Chapter:
         return "\n".join(lines)
 
 
-def exhibit(name: str, title: str, measure: Measure, directory: Path, command: str) -> Exhibit:
+def exhibit(name: str, title: str, measure: ByRun, directory: Path, command: str) -> Exhibit:
     """Draws a measure into `directory/figures/NAME.png`, and saves its results beside it."""
     for label, result in measure.items():
         stem = ".".join(filter(None, [name, re.sub(r"\W+", "_", label).strip("_")]))
@@ -77,11 +77,11 @@ def exhibit(name: str, title: str, measure: Measure, directory: Path, command: s
         )
     result = first(measure)
     limits = " or ".join(dict.fromkeys(r.restriction for r in measure.values() if r.restriction))
-    shown = Exhibit(title + f" (restricted: {limits})" * bool(limits), conditions(measure), "")
+    shown = Exhibit(f"{title} (restricted: {limits})" if limits else title, conditions(measure), "")
     figure, encoding = canvas.Canvas(layout="constrained"), "png"
     with matplotlib.rc_context(canvas.STYLE):
         if result.kind not in grids.STYLES:
-            kind = KINDS[result.kind]
+            kind = kind_of(result)
             kind.draw(figure, measure if len(measure) > 1 else {"": result})
             shown.caption, encoding = kind.caption, kind.encoding
             shown.numbers = None if kind.alone else tables.values(measure)

@@ -69,6 +69,11 @@ class AdversarialResult(Result):
                 "`robust` must be false wherever `correct` is; pass `robust & correct`."
             )
         successes = np.array([correct.sum(), robust.sum()])
+        attacked = (
+            f"under attack, {self.restriction}"
+            if self.lacks_gradient
+            else "under restricted attack"
+        )
         self._set(
             labels=labels,
             correct=correct,
@@ -78,9 +83,7 @@ class AdversarialResult(Result):
             in_band_energy=None if self.in_band_energy is None else float(self.in_band_energy),
             title="Accuracy under attack" if self.restriction else "Robust accuracy",
             values=successes / labels.size,
-            axes=[
-                ("measure", ["clean", "under restricted attack" if self.restriction else "robust"])
-            ],
+            axes=[("measure", ["clean", attacked if self.restriction else "robust"])],
             count=labels.size,
             interval=wilson_interval(successes, labels.size),
         )

@@ -23,7 +23,7 @@ def write_atomically(path: PathLike) -> Iterator[Path]:
     ...     os.listdir(folder)
     ['note.txt']
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
     try:

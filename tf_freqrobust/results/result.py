@@ -49,7 +49,8 @@ class Result:
         summary: Headline figures by name, in the unit of `values`.
         arrays: Supporting arrays by name, such as the images of a gallery.
         setting: The conditions in one line, such as the threat and the attack.
-        restriction: How the adversary was held to some frequencies, if it was.
+        restriction: How the adversary was held back, if it was: to some frequencies, or as
+            `BLACK_BOX_ONLY` or `GRADIENT_HIDDEN` say.
         population: The size of the set from which the `count` images were drawn at random.
             The default is what `provenance["data"]` says of a subset.
         notes: Sentences that a reader must not miss, such as what the checks found.
@@ -149,14 +150,21 @@ class Result:
     @property
     def heading(self) -> str:
         """The title, with the restriction if there is one. Whatever shows a result uses this."""
+        if self.lacks_gradient:
+            return f"{self.title} ({self.restriction})"
         return f"{self.title} (restricted: {self.restriction})" if self.restriction else self.title
+
+    @property
+    def lacks_gradient(self) -> bool:
+        """Whether the restriction is that the attack had no useful gradient to follow."""
+        return self.restriction in (BLACK_BOX_ONLY, GRADIENT_HIDDEN)
 
     @property
     def sample(self) -> str:
         """Which images were measured, in words."""
         if self.population and self.population > self.count:
             return f"a random subset of {self.count:,} of {self.population:,} images"
-        return f"{self.count:,} image{'s' * (self.count != 1)}"
+        return "1 image" if self.count == 1 else f"{self.count:,} images"
 
     @property
     def conditions(self) -> str:

@@ -38,7 +38,7 @@ def save(result: Result, directory: PathLike) -> Path:
     header = {"format_version": FORMAT_VERSION, "type": type(result).__name__}
     header |= {name: value for name, value in fields.items() if name not in arrays}
 
-    path = Path(directory, _FOLDER, f"{result.name}.npz")
+    path = Path(directory, _FOLDER, f"{result.name}.npz").expanduser()
     with (
         write_atomically(path) as draft,
         zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
@@ -52,20 +52,26 @@ def save(result: Result, directory: PathLike) -> Path:
 
 def load(directory: PathLike) -> dict[str, Result]:
     """Opens every result that was saved in `directory`, by name. Nothing is unpickled."""
-    paths = sorted(Path(directory, _FOLDER).glob("[!.]*.npz"))
+    paths = sorted(Path(directory, _FOLDER).expanduser().glob("[!.]*.npz"))
     if not paths:
         raise ValueError(
             f"`directory` must hold saved results, as {_FOLDER}/NAME.npz; {directory} has none."
             " Pass the folder that `save` or --output_dir was given."
         )
-    return {path.stem: _open(path) for path in paths}
+    return {path.stem: load_file(path) for path in paths}
 
 
-def _open(path: Path) -> Result:
+def load_file(path: Path) -> Result:
+    """Opens one result."""
     try:
         with zipfile.ZipFile(path) as archive:
             return _read(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(
+            f"Cannot open the result {path}: it is cut short or damaged ({error}). Delete it, and"
+            " the same run measures it again."
+        ) from error
+    except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot open the result {path}: {error}") from error
 
 

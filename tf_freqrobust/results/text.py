@@ -57,7 +57,8 @@ def cells(result: Result) -> list[list[str]] | None:
     if len(shape) > 1 or result.values.size > _MAX_PRINTED_ROWS:
         return None
     rows = [[*(axis.name for axis in result.axes), result.quantity]]
-    rows[0] += ["95% interval"] * (result.interval is not None)
+    if result.interval is not None:
+        rows[0].append("95% interval")
     for index in np.ndindex(shape):
         rows.append(
             [*map(label, labels(result.axes, index)), result.format(result.values.item(index))]

@@ -11,14 +11,14 @@ Later releases must read this format, or convert it under a new `FORMAT_VERSION`
 import dataclasses
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 
 from tf_freqrobust.results import write_atomically
+from tf_freqrobust.results.settings import Settings
 
 FORMAT_VERSION = 1
 _FOLDER, _PATTERN = "checkpoints", "epoch-*.npz"
@@ -28,23 +28,12 @@ Record = dict[str, float]
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    settings: dict[str, Any]
+    """`stopped` says that a callback ended the run early."""
+
+    settings: Settings
     records: list[Record]
     values: list[np.ndarray]
-
-    def check_settings(self, settings: Mapping[str, Any], directory: Path) -> None:
-        """Raises unless the run that wrote this had the same settings."""
-        before, now = dict(_flat(self.settings)), dict(_flat(json.loads(json.dumps(settings))))
-        changes = [
-            f"{name} was {before.get(name)!r} and is now {now.get(name)!r}"
-            for name in {**before, **now}
-            if before.get(name) != now.get(name)
-        ]
-        if changes:
-            raise ValueError(
-                f"{directory} holds a run with other settings: {'; '.join(changes)}. "
-                "Repeat the earlier settings to resume it, or choose another output directory."
-            )
+    stopped: bool
 
     def restore(self, trainer: keras.Model) -> None:
         """Sets every variable of a prepared trainer."""
@@ -59,10 +48,11 @@ class Checkpoint:
 
 
 def save(
-    directory: Path, trainer: keras.Model, settings: Mapping[str, Any], records: Sequence[Record]
+    directory: Path, trainer: keras.Model, settings: Settings, records: Sequence[Record]
 ) -> None:
     """Writes a checkpoint, and only then removes the earlier ones."""
-    header = {"format_version": FORMAT_VERSION, "settings": settings, "records": records}
+    header = {"format_version": FORMAT_VERSION, "settings": settings.values, "records": records}
+    header |= {"given": settings.given, "stopped": bool(trainer.stop_training)}
     path = directory / _FOLDER / f"epoch-{len(records):05d}.npz"
     with write_atomically(path) as draft:
         values = (variable.numpy() for variable in _state(trainer))
@@ -85,18 +75,14 @@ def latest(directory: Path) -> Checkpoint | None:
                     f"to {FORMAT_VERSION}; upgrade tf_freqrobust"
                 )
             values = [arrays[f"arr_{index}"] for index in range(len(arrays.files) - 1)]
-        return Checkpoint(header["settings"], header["records"], values)
+        settings = Settings(header["settings"], header.get("given"))
+        return Checkpoint(settings, header["records"], values, header.get("stopped", False))
     except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"Cannot resume from {path}: {error}.") from error
+        raise ValueError(
+            f"Cannot resume from {path}: {error}. Put back a whole copy of it, or choose another "
+            "`output_dir` to train afresh. The models beside it can still be used."
+        ) from error
 
 
 def _state(trainer: keras.Model) -> list[keras.Variable]:
     return [*trainer.variables, *trainer.optimizer.variables]
-
-
-def _flat(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

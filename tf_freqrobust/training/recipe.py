@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import keras
 from keras.optimizers import schedules
@@ -20,6 +20,8 @@ from tf_freqrobust.training.trainer import StandardTrainer
 METHODS = ("standard", "pgd", "fgsm_rs", "n_fgsm", "free", "trades")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 _DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
+
+Optimizer: TypeAlias = keras.Optimizer | Callable[[Any], keras.Optimizer]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -119,8 +121,15 @@ class Recipe:
             [peak * self.decay_factor**drops for drops in range(len(epochs) + 1)],
         )
 
-    def trainer(self, model: keras.Model, steps_per_epoch: int, augment: Any = None) -> Any:
-        """The compiled trainer of this recipe."""
+    def trainer(
+        self,
+        model: keras.Model,
+        steps_per_epoch: int,
+        augment: Any = None,
+        make_trainer: Callable[..., StandardTrainer] | None = None,
+        optimizer: Optimizer | None = None,
+    ) -> StandardTrainer:
+        """The compiled trainer of this recipe. The last two arguments are as in `train`."""
         options: dict[str, Any] = {
             "augment": augment,
             "keep_clean": self.keep_clean,
@@ -128,7 +137,9 @@ class Recipe:
             "seed": self.seed + 1,  # Validation's starts come from seed 0.
         }
         pgd = attacks.PGD(steps=self.attack_steps, relative_step=self.relative_step)
-        if self.method == "standard":
+        if make_trainer:
+            trainer = make_trainer(model, self.threat, **options)
+        elif self.method == "standard":
             trainer = StandardTrainer(model, self.threat, **options)
         elif self.method == "free":
             trainer = FreeTrainer(model, self.threat, self.replays, **options)
@@ -137,15 +148,26 @@ class Recipe:
         else:
             by_method = {"pgd": pgd, "fgsm_rs": attacks.FGSM.rs(), "n_fgsm": attacks.FGSM.noisy()}
             trainer = AdversarialTrainer(model, self.threat, by_method[self.method], **options)
-        rate = self.rate(steps_per_epoch)
-        if self.optimizer == "adam":
-            trainer.compile(keras.optimizers.Adam(rate, weight_decay=self.weight_decay or None))
-        else:
-            momentum = float(self.momentum)
-            trainer.compile(
-                CoupledSGD(rate, self.weight_decay, momentum=momentum, nesterov=self.nesterov)
-            )
+        if not isinstance(trainer, StandardTrainer):
+            raise ValueError(f"`trainer` must make one of our trainers. Received: {trainer!r}.")
+        trainer.compile(self._optimizer(self.rate(steps_per_epoch), optimizer))
         return trainer
+
+    def _optimizer(self, rate: Any, own: Optimizer | None) -> keras.Optimizer:
+        if isinstance(own, keras.Optimizer):  # A copy, as its variables belong under the strategy.
+            return type(own).from_config(own.get_config())
+        if own is not None:
+            return own(rate)
+        if self.optimizer == "adam":
+            return keras.optimizers.Adam(rate, weight_decay=self.weight_decay or None)
+        momentum = float(self.momentum)
+        return CoupledSGD(rate, self.weight_decay, momentum=momentum, nesterov=self.nesterov)
+
+    def chosen(self) -> list[str]:
+        """The names of the settings that differ from their defaults."""
+        defaults = Recipe(threat=self.threat).get_config()
+        defaults["learning_rate"] = _DEFAULT_RATES[self.optimizer]
+        return [name for name, value in self.get_config().items() if value != defaults[name]]
 
     def get_config(self) -> dict[str, Any]:
         """The settings as JSON values."""

@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import hashlib
+import inspect
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,18 @@ import keras
 import numpy as np
 import tqdm.auto
 
-from tf_freqrobust import distribute, results
+from tf_freqrobust import distribute, models, results
+from tf_freqrobust.attacks import Attack
 from tf_freqrobust.data import Source, TrainingBatches
 from tf_freqrobust.distribute import engine
+from tf_freqrobust.results.directory import locked
 from tf_freqrobust.results.files import PathLike
-from tf_freqrobust.training import history
-from tf_freqrobust.training.checkpoints import Record
-from tf_freqrobust.training.directory import RunDirectory
-from tf_freqrobust.training.recipe import Recipe
+from tf_freqrobust.results.settings import Settings
+from tf_freqrobust.training import checkpoints, exposure, history
+from tf_freqrobust.training.checkpoints import Checkpoint, Record
+from tf_freqrobust.training.outputs import Outputs
+from tf_freqrobust.training.recipe import Optimizer, Recipe
+from tf_freqrobust.training.trainer import StandardTrainer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +50,9 @@ def train(
     augment: Callable[[], Any] | None = None,
     validation: Source | None = None,
     strategy: distribute.Strategy | None = None,
+    trainer: Callable[..., StandardTrainer] | None = None,
+    optimizer: Optimizer | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     settings: Mapping[str, Any] | None = None,
     tensorboard: bool = False,
     verbose: bool = True,
@@ -62,12 +70,17 @@ def train(
         augment: Returns a layer or a list of layers, for the trainer's `augment`.
         validation: By default, `recipe.validation_size` images are held out of `data`.
         strategy: From `distribute.strategy`; by default, the one whose scope this is.
+        trainer: A trainer's class, in place of the recipe's method. It is called with the model,
+            the threat and `StandardTrainer`'s keywords, so `functools.partial` can add others.
+        optimizer: A Keras optimiser with its own rate, in place of the recipe's; or a function
+            that makes one from the recipe's schedule, such as `keras.optimizers.AdamW`.
+        callbacks: Keras callbacks, which see the run as one `fit`. On resuming they start afresh.
         settings: Further JSON values that a resumed run must share, such as the model's name.
         tensorboard: Also writes the history to `tensorboard/`.
         verbose: Shows progress, and prints a line for each epoch.
 
     Raises:
-        ValueError: The directory holds a run with other settings, or the weights became NaN.
+        ValueError: The directory is in use or holds another run, or the weights became NaN.
         OSError: The directory could not be written. The last checkpoint is whole.
 
     >>> import tempfile
@@ -90,30 +103,51 @@ def train(
             f"`batch_size` must be a multiple of the {strategy.num_replicas_in_sync} replicas. "
             f"Received: {recipe.batch_size}."
         )
-    if validation is None:
-        data, validation = data.split(recipe.validation_size, recipe.seed)
-    elif None not in (names := (data.class_names, validation.class_names)) and len(set(names)) > 1:
-        raise ValueError("`validation` must have the classes of `data`, in the same order.")
-    with strategy.scope(), _precision(recipe.precision):
-        keras.utils.set_random_seed(recipe.seed)
-        run = _Run(
-            build_model(), augment and augment(), data, validation, recipe, strategy, verbose
+    if isinstance(trainer, keras.Model) or isinstance(optimizer, str):
+        raise ValueError(
+            "`trainer` must be a class such as fr.TradesTrainer, and `optimizer` such as "
+            f"keras.optimizers.AdamW(1e-3). Received: {trainer!r} and {optimizer!r}."
         )
-    identity = {**run.identity(), **(settings or {})}
-    return run.finish(RunDirectory(Path(output_dir), identity, data.class_names, tensorboard))
+    path = Path(output_dir).expanduser()
+    with locked(path) if distribute.is_chief(strategy) else contextlib.nullcontext():
+        checkpoint, given = checkpoints.latest(path), recipe.chosen()
+        if checkpoint:  # A default may have changed since the run began.
+            unchosen = recipe.get_config().keys() - {"threat", *given}
+            recipe = dataclasses.replace(recipe, **checkpoint.settings.defaults(unchosen))
+        data, validation = _split(data, validation, recipe)
+        with strategy.scope(), _precision(recipe.precision):
+            keras.utils.set_random_seed(recipe.seed)
+            run = _Training(data, validation, recipe, strategy, verbose)
+            run.prepare(build_model(), augment and augment(), trainer, optimizer)
+        own = dict(settings or {})
+        if trainer:
+            own["trainer"] = _trainer_settings(run.trainer)
+        if optimizer:
+            own["own_optimizer"] = _plain_settings(run.trainer.optimizer)
+        identity = Settings(run.identity() | own, [*given, *own])
+        outputs = Outputs(path, identity, data.class_names, tensorboard)
+        return run.finish(outputs, checkpoint, callbacks)
 
 
-class _Run:
+def _split(data: Source, validation: Source | None, recipe: Recipe) -> tuple[Source, Source]:
+    data = exposure.with_digest(data)
+    if validation is None:
+        return data.split(recipe.validation_size, recipe.seed)
+    if data.class_names and validation.class_names not in (None, data.class_names):
+        raise ValueError("`validation` must have the classes of `data`, in the same order.")
+    return data, exposure.with_digest(validation)
+
+
+class _Training:
     def __init__(
         self,
-        model: keras.Model,
-        augment: Any,
         data: Source,
         validation: Source,
         recipe: Recipe,
         strategy: distribute.Strategy,
         verbose: bool,
     ) -> None:
+        self.data = data
         self.recipe, self.strategy, self.validation = recipe, strategy, validation
         self.is_chief = distribute.is_chief(strategy)
         self.verbose = verbose and self.is_chief
@@ -129,12 +163,20 @@ class _Run:
         self.held_out = TrainingBatches(
             validation.cached(), recipe.batch_size, value_range=value_range, drop_remainder=False
         )
-        self.trainer = recipe.trainer(model, len(self.batches), augment)
-        # A full batch with the highest label: every variable then exists, ready to be restored.
-        rows = np.full(recipe.batch_size, np.argmax(data.labels))
-        images, labels = data.take(rows).arrays(value_range)
-        self.trainer.prepare(images, labels, recipe.batch_size)
         self.records: list[Record] = []
+
+    def prepare(self, model: keras.Model, augment: Any, trainer: Any, optimizer: Any) -> None:
+        """Makes the trainer, and records in the model what it will have seen."""
+        earlier = exposure.trainings_of(model)
+        self.notes = [
+            n for n in exposure.notes(self.validation, earlier) if n == exposure.TRAINED_ON
+        ]
+        models.set_training_data(model, [*earlier, exposure.record(self.data, self.validation)])
+        self.trainer = self.recipe.trainer(model, len(self.batches), augment, trainer, optimizer)
+        # A full batch with the highest label: every variable then exists, ready to be restored.
+        rows = np.full(self.recipe.batch_size, np.argmax(self.data.labels))
+        images, labels = self.data.take(rows).arrays(self.recipe.threat.value_range)
+        self.trainer.prepare(images, labels, self.recipe.batch_size)
 
     def identity(self) -> dict[str, Any]:
         """What must be the same for a run to go on: all that decides the weights."""
@@ -144,6 +186,7 @@ class _Run:
             **self.recipe.get_config(),
             "data": self.batches.source.fingerprint(),
             "validation": self.validation.fingerprint(),
+            "contents": [exposure.contents(part) for part in (self.data, self.validation)],
             "weights": {
                 "count": model.count_params(),
                 "shapes": hashlib.sha256(shapes.encode()).hexdigest()[:12],
@@ -154,39 +197,61 @@ class _Run:
             },
         }
 
-    def finish(self, directory: RunDirectory) -> Outcome:
-        checkpoint = directory.resumable()
+    def finish(
+        self, outputs: Outputs, checkpoint: Checkpoint | None, callbacks: Sequence[Any]
+    ) -> Outcome:
+        outputs.check_may_write(checkpoint)
         self.records = checkpoint.records if checkpoint else []
         if len(set(engine.worker_values(self.strategy, len(self.records)))) > 1:
             raise ValueError(
-                f"The workers see different checkpoints in {directory.path}. "
+                f"The workers see different checkpoints in {outputs.path}. "
                 "The output directory must be on a file system that they share."
             )
-        self._as_chief(directory, directory.tidy)
+        self._as_chief(outputs, outputs.tidy)
+        epochs = len(self.records) if checkpoint and checkpoint.stopped else self.recipe.epochs
         if checkpoint:
             checkpoint.restore(self.trainer)
             done = len(self.records)
             complete = f"All {done} epochs are already done"
-            self._say(f"Resuming from epoch {done}" if done < self.recipe.epochs else complete)
-            self._as_chief(directory, lambda: self._publish(directory))
-        collapse = None
-        for epoch in range(len(self.records), self.recipe.epochs):
-            self.records.append(self._epoch(epoch))
-            self._as_chief(directory, lambda: directory.save(self.trainer, self.records))
-            self._as_chief(directory, lambda: self._publish(directory))
-            self._say(history.describe(self.records[-1], self.recipe))
-            if not collapse and (collapse := history.collapse_of(self.records, self.recipe)):
-                warnings.warn(collapse, RuntimeWarning, stacklevel=3)
+            self._say(f"Resuming from epoch {done}" if done < epochs else complete)
+            self._as_chief(outputs, lambda: self._publish(outputs))
+        if len(self.records) < epochs:
+            self._fit(outputs, callbacks)
+        if self.is_chief and not outputs.best_model.exists():
+            raise ValueError(
+                f"{outputs.best_model} is gone, and the checkpoint holds only the last epoch. Put "
+                f"it back, use {outputs.last_model}, or train afresh in another `output_dir`."
+            )
         return Outcome(
             self._history(),
             history.best_epoch(self.records, self.recipe),
-            directory.best_model,
-            directory.last_model,
+            outputs.best_model,
+            outputs.last_model,
             history.collapse_of(self.records, self.recipe),
             self.validation,
         )
 
-    def _epoch(self, epoch: int) -> Record:
+    def _fit(self, outputs: Outputs, callbacks: Sequence[Any]) -> None:
+        """Each epoch is a `fit` of its own, so the user's callbacks are driven from here."""
+        epochs, steps, collapse = self.recipe.epochs, len(self.batches), None
+        hooks = keras.callbacks.CallbackList(
+            list(callbacks), model=self.trainer, epochs=epochs, steps=steps, verbose=0
+        )
+        hooks.on_train_begin()
+        for epoch in range(len(self.records), epochs):
+            hooks.on_epoch_begin(epoch)
+            self.records.append(self._epoch(epoch, hooks))
+            hooks.on_epoch_end(epoch, dict(self.records[-1]))
+            self._as_chief(outputs, lambda: outputs.save(self.trainer, self.records))
+            self._as_chief(outputs, lambda: self._publish(outputs))
+            self._say(history.describe(self.records[-1], self.recipe))
+            if not collapse and (collapse := history.collapse_of(self.records, self.recipe)):
+                warnings.warn(collapse, RuntimeWarning, stacklevel=4)
+            if self.trainer.stop_training:
+                break
+        hooks.on_train_end(dict(self.records[-1]))
+
+    def _epoch(self, epoch: int, hooks: keras.callbacks.CallbackList) -> Record:
         start, steps = time.perf_counter(), len(self.batches)
         rate = float(self.trainer.optimizer.learning_rate)
         title, hidden = f"Epoch {epoch + 1}/{self.recipe.epochs}", None if self.verbose else True
@@ -196,11 +261,15 @@ class _Run:
             progress = keras.callbacks.LambdaCallback(
                 on_train_batch_begin=lambda *_, **__: bar.update()
             )
+            relay = keras.callbacks.LambdaCallback(
+                on_train_batch_begin=hooks.on_train_batch_begin,
+                on_train_batch_end=hooks.on_train_batch_end,
+            )
             fitted = self.trainer.fit(
                 engine.feed(self.strategy, self.batches, epoch),
                 steps_per_epoch=steps,
                 shuffle=False,
-                callbacks=[progress],
+                callbacks=[progress, relay] if hooks.callbacks else [progress],
                 verbose=0,
             )
             if not all(np.isfinite(weights).all() for weights in self.trainer.get_weights()):
@@ -225,12 +294,13 @@ class _Run:
 
     def _history(self) -> results.Result:
         provenance = {"data": self.validation.provenance, "model": self.trainer.model.name}
-        return history.as_result(self.records, self.recipe, len(self.validation), provenance)
+        result = history.as_result(self.records, self.recipe, len(self.validation), provenance)
+        return result.replace(notes=[*self.notes, *result.notes])
 
-    def _publish(self, directory: RunDirectory) -> None:
-        directory.publish(self.trainer.model, self.records, self._history())
+    def _publish(self, outputs: Outputs) -> None:
+        outputs.publish(self.trainer.model, self.records, self._history())
 
-    def _as_chief(self, directory: RunDirectory, write: Callable[[], None]) -> None:
+    def _as_chief(self, outputs: Outputs, write: Callable[[], None]) -> None:
         """The chief writes while the others wait. If it cannot, they all stop."""
         failure = None
         try:
@@ -241,7 +311,7 @@ class _Run:
         if any(engine.worker_values(self.strategy, int(failure is not None))):
             reason = (failure.strerror or failure) if failure else "the chief failed"
             raise OSError(
-                f"Could not write to {directory.path}: {reason}. Any earlier checkpoint is whole. "
+                f"Could not write to {outputs.path}: {reason}. Any earlier checkpoint is whole. "
                 "Free some space or mend the path, then start the same run again to resume."
             ) from failure
 
@@ -260,7 +330,15 @@ def _precision(policy: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def _plain_settings(layer: keras.Layer) -> dict[str, Any]:
+def _trainer_settings(trainer: StandardTrainer) -> dict[str, Any]:
+    """Its class, and those of its arguments that are plain values or an attack."""
+    arguments = inspect.signature(type(trainer)).parameters.keys() - {"name"}
+    values = {name: getattr(trainer, name, None) for name in arguments}
+    plain = {n: repr(v) for n, v in values.items() if isinstance(v, int | float | str | Attack)}
+    return {"class": type(trainer).__name__, "settings": plain}
+
+
+def _plain_settings(layer: Any) -> dict[str, Any]:
     config = {
         key: value for key, value in layer.get_config().items() if key not in ("name", "dtype")
     }

@@ -1,29 +1,28 @@
 """The files of a training run."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from tf_freqrobust import models, results
+from tf_freqrobust.results.settings import Settings
 from tf_freqrobust.training import checkpoints
 from tf_freqrobust.training.checkpoints import Checkpoint, Record
 
 
 @dataclasses.dataclass(frozen=True)
-class RunDirectory:
+class Outputs:
     """The checkpoint is written first. All else follows from it, and is redone on resuming."""
 
     path: Path
-    settings: Mapping[str, Any]
+    settings: Settings
     class_names: Sequence[str] | None
     tensorboard: bool
 
     def __post_init__(self) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise ValueError(f"The output directory {self.path} is a file. Choose another.")
         if self.tensorboard:
             _tensorboard_writer()
 
@@ -35,21 +34,18 @@ class RunDirectory:
     def last_model(self) -> Path:
         return self.path / "last.keras"
 
-    def resumable(self) -> Checkpoint | None:
-        """The checkpoint to go on from. Raises where going on would overwrite another run."""
-        checkpoint = checkpoints.latest(self.path)
+    def check_may_write(self, checkpoint: Checkpoint | None) -> None:
+        """Raises where going on from the checkpoint, if any, would overwrite another run."""
         if checkpoint is not None:
-            checkpoint.check_settings(self.settings, self.path)
+            checkpoint.settings.check_same(self.settings, self.path)
         elif self.best_model.exists() or self.last_model.exists():
             raise ValueError(
                 f"{self.path} holds a model but no checkpoint, so training would overwrite it. "
-                "Choose another output directory."
+                "Choose another `output_dir`."
             )
-        return checkpoint
 
     def tidy(self) -> None:
-        """Makes the directory, so that a bad path fails early, and clears a killed run's drafts."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Clears a killed run's drafts."""
         for stem in ("checkpoints/.epoch-*", ".model", ".last", ".history", "results/.history"):
             for draft in self.path.glob(f"{stem}.*.partial.*"):
                 draft.unlink()
@@ -71,10 +67,7 @@ class RunDirectory:
         models.save(model, self.last_model, self.class_names)
         history.save(self.path)
         with results.write_atomically(self.path / "history.csv") as draft:
-            rows: list[list[Any]] = [
-                list(records[0]),
-                *(list(record.values()) for record in records),
-            ]
+            rows: list[Any] = [records[0].keys(), *(record.values() for record in records)]
             draft.write_text(results.csv_text(rows), encoding="utf-8", newline="")
 
 
