@@ -48,6 +48,8 @@ class Expected:
 
 def for_evaluation(call: Call) -> Inputs:
     """`loaded` holds arguments of `fr.assess`."""
+    from tf_freqrobust.training import exposure
+
     flags = call.flags
     model, expected = model_file(call, flags.model)
     sources = {"data": _data(call, flags.data, flags.split, expected)}
@@ -56,7 +58,9 @@ def for_evaluation(call: Call) -> Inputs:
         unlabelled = {"labelled": False, "classes": None, "class_names": None}
         sources["ood_data"] = _data(call, flags.ood_data, "test", expected, **unlabelled)
     loaded, record = {"model": model, **sources}, {"model": _model_record(call, flags.model)}
-    hashes = _hashes(record["model"], sources, model)
+    unseen = exposure.unseen_part(sources["data"], exposure.trainings_of(model))
+    hashes = _hashes(record["model"], sources | {"data": unseen})
+    hashes |= {f"--{flag}'s full hash": exposure.contents(data) for flag, data in sources.items()}
     if flags.surrogate:
         loaded["surrogate"] = model_file(call, flags.surrogate)[0]
         record["surrogate"] = _model_record(call, flags.surrogate)
@@ -71,6 +75,8 @@ def for_evaluation(call: Call) -> Inputs:
 
 def for_training(call: Call) -> Inputs:
     """`loaded` holds "data", "validation_data" and "test_data". The last may be None."""
+    from tf_freqrobust.training import exposure
+
     flags = call.flags
     expected = model_file(call, flags.model)[1] if is_file(flags.model) else Expected()
     data = _data(call, flags.data, "train", expected)
@@ -81,7 +87,9 @@ def for_training(call: Call) -> Inputs:
     test = _held_out(call, "test_data", data, expected) or _test_split(call, data, expected)
     record = {"model": _model_record(call, flags.model)} if is_file(flags.model) else {}
     sources = {"data": data, "validation_data": validation, "test_data": test}
-    return Inputs(sources | {"data": training}, record, _hashes(record.get("model", {}), sources))
+    hashes = _hashes(record.get("model", {}), sources)
+    hashes["--test_data's full hash"] = test and exposure.contents(test)  # `train` has the rest.
+    return Inputs(sources | {"data": training}, record, hashes)
 
 
 def model_file(call: Call, path: str) -> tuple[keras.Model, Expected]:
@@ -115,19 +123,12 @@ def _file_hash(name: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _hashes(
-    record: Mapping[str, Any], sources: Mapping[str, Source | None], model: Any = None
-) -> dict[str, Any]:
+def _hashes(record: Mapping[str, Any], sources: Mapping[str, Source | None]) -> dict[str, Any]:
     """Stored runs hold these keys and values, so a hash may be added but never changed."""
-    from tf_freqrobust.training import exposure
-
     hashes = {"the model file's hash": record.get("sha256", "")[:12]}
     hashes["--import_module's hash"] = record.get("modules")
     for flag, source in sources.items():
         if source is not None:
-            hashes[f"--{flag}'s full hash"] = exposure.contents(source)
-            if flag == "data":
-                source = exposure.unseen_part(source, exposure.trainings_of(model))
             digests = source.provenance["digest"], source.fingerprint()["digest"]
             hashes[f"--{flag}'s hash"] = "-".join(digests)
     return hashes

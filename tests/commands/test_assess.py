@@ -43,7 +43,9 @@ def test_the_function_and_the_command_agree(freqrobust, colours, given):
     flags = [f"--model={colours / 'model.keras'}", f"--data={colours / 'data.npz'}", "--seed=3"]
     flags += ["--epsilon=10.25/255", "--attack=fgsm", "--samples=40", "--output_dir=a/run"]
     freqrobust("evaluate", *flags, "--measures=adversarial,occlusion")
-    returned = fr.assess(*given, THREAT, ["adversarial", "occlusion"], 40, "b/run", attack=FGSM, seed=3)
+    returned = fr.assess(
+        *given, THREAT, ["adversarial", "occlusion"], 40, "b/run", attack=FGSM, seed=3
+    )
     for results in (returned, fr.results.load("b/run")):
         assert {name: str(r) for name, r in results.items()} == {
             name: str(r) for name, r in fr.results.load("a/run").items()

@@ -32,11 +32,14 @@ def with_digest(data: Source) -> Source:
     return dataclasses.replace(data, origin=data.origin | digests.of_source(data))
 
 
-def contents(data: Source) -> str:
+def contents(*sources: Source) -> str:
     """A digest of every stored byte, and of which images were taken with which labels."""
-    stored = digests.with_content_digest(data).origin["content_digest"]
-    taken = np.stack([data.rows, data.labels]).astype("int64")
-    return hashlib.sha256(stored.encode() + taken.tobytes()).hexdigest()[:12]
+    digest = hashlib.sha256()
+    for source in {id(source.pictures): source for source in sources}.values():  # Read each once.
+        digest.update(digests.with_content_digest(source).origin["content_digest"].encode())
+    for source in sources:
+        digest.update(np.stack([source.rows, source.labels]).astype("int64").tobytes())
+    return digest.hexdigest()[:12]
 
 
 def record(data: Source, validation: Source) -> dict[str, Any]:

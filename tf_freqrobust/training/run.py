@@ -186,7 +186,7 @@ class _Training:
             **self.recipe.get_config(),
             "data": self.batches.source.fingerprint(),
             "validation": self.validation.fingerprint(),
-            "contents": [exposure.contents(part) for part in (self.data, self.validation)],
+            "contents": exposure.contents(self.data, self.validation),
             "weights": {
                 "count": model.count_params(),
                 "shapes": hashlib.sha256(shapes.encode()).hexdigest()[:12],
