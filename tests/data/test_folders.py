@@ -2,6 +2,7 @@ import shutil
 import tracemalloc
 import unicodedata
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -297,3 +298,50 @@ def test_the_content_digest_notices_any_changed_byte(tmp_path):
         file.write_bytes(file.read_bytes()[:-1] + b"\xff")
         seen.append(content_digest())
     assert len(set(seen)) == 3
+
+
+@pytest.mark.parametrize("name", ["Classes.txt", "CLASSES.TXT"])
+def test_the_class_list_is_found_in_any_letter_case(tmp_path, name):
+    make(tmp_path, "test/ant/a.png", "test/bee/a.png")
+    (tmp_path / name).write_text("bee\nant\n")
+    assert data.load(tmp_path).labels.tolist() == [1, 0]
+
+
+RAMP = np.linspace(0, 1, 64).reshape(8, 8)
+
+
+@pytest.mark.parametrize("resize", ["crop", "keras"])
+@pytest.mark.parametrize(
+    ("name", "pixels", "message"),
+    [
+        ("12 bits.png", (RAMP * 4095).astype(np.uint16), "12-bit.*almost black"),
+        ("12 bits.png", np.dstack([RAMP * 4095] * 3).astype(np.uint16), "almost black"),
+        ("14 bits.tif", (RAMP * 16383).astype(np.uint16), "almost black"),
+        ("8 bits of 32.tif", (RAMP * 255).astype(np.int32), "0-255.*almost black"),
+        ("signed.tif", (RAMP * 4000 - 1000).astype(np.int16), "from -1000 to 3000"),
+        ("black.png", np.dstack([RAMP * 0] * 3 + [RAMP > 0.5]).astype(np.uint8) * 255, "transpar"),
+        ("white.png", np.dstack([RAMP < 2] * 3 + [RAMP > 0.5]).astype(np.uint8) * 255, "transpar"),
+    ],
+)
+def test_files_that_would_load_blank_are_refused(tmp_path, name, pixels, message, resize):
+    (tmp_path / "ant").mkdir()
+    cv2.imwrite(str(tmp_path / "ant" / name), pixels)
+    for skip_broken in (False, True):
+        with pytest.raises(ValueError, match=f"{name}.*{message}"):
+            data.load(tmp_path, resize=resize, skip_broken=skip_broken)
+
+
+def test_dark_scenes_and_cut_outs_are_read(tmp_path):
+    put(tmp_path / "ant/day.png", Image.fromarray((RAMP * 65535).astype(np.uint16)))
+    put(tmp_path / "ant/night.png", Image.fromarray((RAMP * 2570).astype(np.uint16)))
+    cut_out = np.zeros((8, 8, 4), np.uint8)
+    cut_out[3, 3] = 200, 0, 0, 255
+    put(tmp_path / "ant/small.png", Image.fromarray(cut_out))
+    assert data.load(tmp_path).pixels().max(axis=(1, 2, 3)).tolist() == [255, 10, 200]
+
+
+def test_file_names_follow_the_images(tmp_path):
+    files = ["test/ant/a.png", "test/ant/deep/b.png", "test/bee/a.png"]
+    source = data.load(make(tmp_path, *files)).take([2, 1]).cached()
+    assert source.files() == [files[2], files[1]]
+    assert data.load("sample").files() is None

@@ -36,7 +36,14 @@ def test_the_sample_is_balanced_small_and_credited():
 
 @pytest.mark.parametrize(
     "images",
-    [PIXELS, PIXELS[..., 0], PIXELS.astype(np.int64), PIXELS / 255, PIXELS.astype(np.float32)],
+    [
+        PIXELS,
+        PIXELS[..., 0],
+        PIXELS.reshape(6, 64),
+        PIXELS.astype(np.int64),
+        PIXELS / 255,
+        PIXELS.astype(np.float32),
+    ],
 )
 @pytest.mark.parametrize("labels", [LABELS, np.eye(3)[LABELS], np.array(list("cabbac"))])
 def test_every_way_to_store_the_same_data(write, images, labels):
@@ -44,6 +51,19 @@ def test_every_way_to_store_the_same_data(write, images, labels):
     np.testing.assert_allclose(source.arrays()[0], PIXELS / 255, atol=1e-7)
     np.testing.assert_array_equal(source.labels, LABELS)
     assert source.provenance["split"] is None
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64])
+def test_pixels_of_0_and_1_are_black_and_white(write, dtype):
+    source = data.load(write(images=(PIXELS > 127).astype(dtype), labels=LABELS))
+    np.testing.assert_array_equal(source.arrays()[0], PIXELS > 127)
+
+
+def test_data_may_lack_class_0_of_a_known_model(write):
+    path = write(images=PIXELS, labels=LABELS + 1)
+    np.testing.assert_array_equal(data.load(path, classes=4).labels, LABELS + 1)
+    with pytest.raises(ValueError, match="count from 1, subtract 1"):
+        data.load(path, classes=3)
 
 
 def test_keras_style_splits(write):
@@ -88,6 +108,9 @@ def test_resizing_is_recorded_only_where_it_happens(write):
         ({"x": PIXELS, "y": LABELS}, "It holds: 'x', 'y'"),
         ({"images": PIXELS / 64 - 2, "labels": LABELS}, "unstandardised"),
         ({"images": PIXELS / 64, "labels": LABELS}, "plain pixels"),
+        ({"images": PIXELS // 16, "labels": LABELS}, "almost black"),
+        ({"images": PIXELS.astype(np.uint16) * 16, "labels": LABELS}, "stands for white"),
+        ({"images": PIXELS, "labels": LABELS + 1}, "from 1 to 3.*Subtract 1"),
         ({"images": PIXELS * np.nan, "labels": LABELS}, "NaN"),
         ({"images": PIXELS.transpose(0, 3, 1, 2), "labels": LABELS}, "channels last"),
         ({"images": PIXELS[:0], "labels": LABELS[:0]}, "empty"),

@@ -101,6 +101,25 @@ def test_an_unlabelled_test_split_gives_way_to_validation(prepared):
         data.load("tiny_animals", "extra", data_dir=prepared)
 
 
+def test_an_unlabelled_split_is_left_at_its_first_record(prepared, monkeypatch):
+    parsed, parse = [], data.tfds._fields
+    monkeypatch.setattr(data.tfds, "_fields", lambda record: parsed.append(record) or parse(record))
+    data.load("tiny_animals", data_dir=prepared)
+    labels = [parse(record)["fine"].int64_list.value[0] for record in parsed]
+    assert labels.count(-1) == 1
+
+
+def test_manual_download_instructions_are_shown_whole(builder_class, tmp_path):
+    class ByHand(builder_class):
+        MANUAL_DOWNLOAD_INSTRUCTIONS = "Register first.\nThen put animals.tar in manual_dir."
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples(manager.manual_dir)}
+
+    with pytest.raises(ValueError, match=r"(?s)Register first.*animals\.tar"):
+        data.load("by_hand", "train", data_dir=tmp_path, download=True)
+
+
 def test_nothing_is_prepared_unasked(builder_class, tmp_path):
     for name in ("tiny_animals", "my_photos/test"):
         with pytest.raises(ValueError, match=f"no file or folder {name}.*`download`"):

@@ -1,4 +1,4 @@
-"""Images in: from folders, `.npz` files, TFDS or memory, checked, in batches."""
+"""Images in: from folders, CSV and `.npz` files, TFDS or memory, checked, in batches."""
 
 from tf_freqrobust.data import checks, digests
 from tf_freqrobust.data.loading import load

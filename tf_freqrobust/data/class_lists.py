@@ -25,19 +25,21 @@ def preview(names: Collection[str], shown: int = 5) -> str:
     return ", ".join(repr(name[:60]) for name in list(names)[:shown]) + more
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a UTF-8 text file."""
+def read_text(path: Path) -> str:
+    """The contents of a UTF-8 text file, with or without a byte order mark."""
     try:
-        return path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise ValueError(f"Cannot read {path} as UTF-8 text: {error}") from error
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error}") from error
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
 
 
 def as_class_list(names: Sequence[str] | str | os.PathLike[str]) -> ClassList:
     """Returns distinct names in label order, from a sequence or from a file with one a line."""
     where = "`class_names`"
     if isinstance(names, str | os.PathLike):
-        lines = read_lines(Path(names).expanduser())
+        lines = read_text(Path(names).expanduser()).splitlines()
         where, names = str(names), [line for line in lines if line.strip()]
     listed = tuple(canonical(str(name)) for name in names)
     if not listed:
@@ -61,6 +63,16 @@ def positions(found: Sequence[str], listed: ClassList, where: str) -> np.ndarray
     return np.array([label_of[canonical(name)] for name in found], np.int32)
 
 
+def _check_counts_from_zero(labels: np.ndarray) -> None:
+    """Labels 1 to 10 would make a model of 11 classes, or each be one off for a model of 10."""
+    used = np.unique(labels)
+    if len(used) > 1 and used[0] == 1 and used[-1] == len(used):
+        raise ValueError(
+            f"The labels run from 1 to {used[-1]}, but classes count from 0. Subtract 1. If the "
+            "data just lacks class 0, list all the classes in `class_names`, or give `classes`."
+        )
+
+
 def follow_model(
     labels: np.ndarray, names: ClassList | None, request: Request
 ) -> tuple[np.ndarray, ClassList | None]:
@@ -74,11 +86,15 @@ def follow_model(
         renumbered = positions([names[label] for label in used], listed, "the model's class list")
         return renumbered[np.searchsorted(used, labels)], listed
     if names is None:
-        return checks.class_indices(labels, len(listed) if listed else classes), listed
+        classes = len(listed) if listed else classes
+        labels = checks.class_indices(labels, classes)
+        if classes is None:
+            _check_counts_from_zero(labels)
+        return labels, listed
     if classes not in (None, len(names)):
         raise ValueError(
             f"{request.name} has {len(names)} classes ({preview(names)}) and the model has "
             f"{classes}, so their labels cannot be matched. List all of the model's classes, one a "
-            "line in label order, in a classes.txt beside the class folders or as `class_names`."
+            "line in label order, in a classes.txt beside the data or as `class_names`."
         )
     return labels, names

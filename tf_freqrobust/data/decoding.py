@@ -207,8 +207,12 @@ def as_source(
     class_names: class_lists.ClassList | None,
     request: Request,
     origin: dict[str, Any],
+    folder: Path | None = None,
 ) -> Source:
-    """Makes a `Source` of encoded pictures, given their labels under the data's own class list."""
+    """Makes a `Source` of encoded pictures, given their labels under the data's own class list.
+
+    `folder` is where the data lies, if the pictures are files.
+    """
     if labels is not None:
         labels, class_names = class_lists.follow_model(labels, class_names, request)
     if request.skip_broken:
@@ -224,7 +228,7 @@ def as_source(
         size = pictures.require_one_size()
         if pictures.like_keras:  # The provenance must not say "none", as the decoding differs.
             resizing = dataclasses.replace(resizing, size=size)
-    return Source.from_pictures(
+    source = Source.from_pictures(
         pictures,
         labels,
         name=request.name,
@@ -232,3 +236,6 @@ def as_source(
         resizing=resizing,
         origin=origin,
     )
+    if folder is None:
+        return source
+    return dataclasses.replace(source, folder=folder, paths=np.array(pictures.names, object))

@@ -1,6 +1,7 @@
 """Reads folders of class folders, with or without splits, and Tiny ImageNet's layout."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tf_freqrobust.data.request import Request
 from tf_freqrobust.data.source import Source
 
 CLASS_LIST_FILE = "classes.txt"
+ANY_CASE_CLASS_LIST_FILE = "[Cc][Ll][Aa][Ss][Ss][Ee][Ss].[Tt][Xx][Tt]"
 TINY_IMAGENET_LABELS = "val_annotations.txt"
 SPLIT_OF_FOLDER = {
     "train": "train",
@@ -21,7 +23,7 @@ SPLIT_OF_FOLDER = {
     "valid": "validation",
     "validation": "validation",
 }
-# The last three cannot be decoded. They are listed so as to be named, not passed over.
+# The last three cannot be decoded. They are listed so that such files raise an error.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif", ".jxl"),
@@ -35,7 +37,7 @@ def read(root: Path, request: Request) -> Source:
         splits = _split_folders(root)
         if len(splits) == 1 and _is_class(next(iter(splits.values())), request):
             splits = {}
-        split = _choose_split(splits, request) if splits else None
+        split = choose_split(_usable(splits, request), request) if splits else None
         folder = root if split is None else splits[split]
         labels, names = None, None
         if request.labelled:
@@ -44,14 +46,20 @@ def read(root: Path, request: Request) -> Source:
             distinct, inverse = np.unique(found, return_inverse=True)
             labels = class_lists.positions(distinct.tolist(), names, where)[inverse]
         else:
-            files = _images_under(folder)
+            files = images_under(folder)
     except OSError as error:
         raise ValueError(f"Cannot list the images of {root}: {error}") from error
     if not files:
         raise ValueError(f"{folder} holds no image files ({', '.join(IMAGE_SUFFIXES[:6])}...).")
     pictures = decoding.EncodedPictures.from_files(files, request.resizing)
     origin = {"format": "folder", "split": split}
-    return decoding.as_source(pictures, labels, names, request, origin)
+    return decoding.as_source(pictures, labels, names, request, origin, root)
+
+
+def class_list_file(folder: Path) -> Path | None:
+    """The folder's classes.txt in any letter case, as Windows and macOS would find it."""
+    # Lower case sorts last, so that very spelling wins where there are several.
+    return max(folder.glob(ANY_CASE_CLASS_LIST_FILE), default=None)
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[str]]:
@@ -70,13 +78,14 @@ def _entries(folder: Path) -> tuple[list[Path], list[str]]:
     )
 
 
-def _images_under(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
+def images_under(folder: Path, above: tuple[Path, ...] = ()) -> list[str]:
+    """The image files at any depth, but for hidden ones and those in litter folders."""
     real = folder.resolve()
     if real in above:  # a link back to a parent
         return []
     subfolders, files = _entries(folder)
     for subfolder in subfolders:
-        files += _images_under(subfolder, (*above, real))
+        files += images_under(subfolder, (*above, real))
     return files
 
 
@@ -88,7 +97,7 @@ def _split_folders(root: Path) -> dict[str, Path]:
         if folder.name.lower() in SPLIT_OF_FOLDER
     }
     # Beside car/ and bus/, a lone train/ full of images is a class.
-    if len(splits) == 1 < len(subfolders) and _entries(*splits.values())[1]:
+    if len(splits) == 1 and len(subfolders) > 1 and _entries(*splits.values())[1]:
         return {}
     return splits
 
@@ -97,12 +106,12 @@ def _is_class(folder: Path, request: Request) -> bool:
     """Whether a lone train/ of subfolders is a class. Beside other images, only a list can tell."""
     root = folder.parent
     siblings = (other for other in _class_folders(root) if other != folder)
-    sibling = next((other for other in siblings if _images_under(other)), None)
+    sibling = next((other for other in siblings if images_under(other)), None)
     if sibling is None:
         return False
     listed = request.class_names
-    if not listed and (root / CLASS_LIST_FILE).is_file():
-        listed = class_lists.as_class_list(root / CLASS_LIST_FILE)
+    if not listed and (file := class_list_file(root)):
+        listed = class_lists.as_class_list(file)
     if not listed:
         raise ValueError(
             f"{folder} could be a split, or a class like {sibling.name} beside it. If it is a "
@@ -112,13 +121,20 @@ def _is_class(folder: Path, request: Request) -> bool:
     return folder.name in listed
 
 
-def _choose_split(splits: dict[str, Path], request: Request) -> str:
+def _usable(splits: dict[str, Path], request: Request) -> list[str]:
+    """ImageNet and Tiny ImageNet publish no labels for test/, so papers report on val/."""
+    test = splits.get("test")
+    lacks_labels = test is not None and _class_folders(test) in ([], [test / "images"])
+    if request.labelled and lacks_labels and "validation" in splits:
+        return [split for split in splits if split != "test"]
+    return list(splits)
+
+
+def choose_split(splits: Collection[str], request: Request) -> str:
+    """The requested one of `splits`. The validation split stands in for a missing test split."""
     wanted = SPLIT_OF_FOLDER.get(request.split, request.split)
-    # ImageNet and Tiny ImageNet publish no labels for test/. Papers report on val/.
-    if wanted == "test" and "validation" in splits:
-        test = splits.get("test")
-        if test is None or (request.labelled and _class_folders(test) in ([], [test / "images"])):
-            return "validation"
+    if wanted == "test" and "test" not in splits and "validation" in splits:
+        return "validation"
     if wanted not in splits:
         raise ValueError(
             f"{request.name} has no {request.split!r} split, only {class_lists.preview(splits)}. "
@@ -138,22 +154,23 @@ def _labelled_files(folder: Path) -> tuple[list[str], list[str]]:
         return _annotated_files(folder)
     files, found = [], []
     for subfolder in subfolders:
-        images = _images_under(subfolder, above=(folder.resolve(),))
+        images = images_under(subfolder, above=(folder.resolve(),))
         files += images
-        found += [subfolder.name] * len(images)
+        found += [subfolder.name for _ in images]
     if not files:
         raise ValueError(
             f"{folder} must hold a folder of images for each class, such as cat/1.jpg. Got none. "
-            "Images without classes serve only as OOD data, with labelled=False."
+            "If a CSV holds their labels, name that file as the data. Images without classes serve "
+            "only as OOD data, with labelled=False."
         )
     return files, found
 
 
 def _annotated_files(folder: Path) -> tuple[list[str], list[str]]:
     table = folder / TINY_IMAGENET_LABELS
-    rows = [line.split() for line in class_lists.read_lines(table)]
+    rows = [line.split() for line in class_lists.read_text(table).splitlines()]
     class_of = {row[0]: row[1] for row in rows if len(row) > 1}
-    files = _images_under(folder / "images")
+    files = images_under(folder / "images")
     missing = [Path(file).name for file in files if Path(file).name not in class_of]
     if missing:
         raise ValueError(
@@ -174,8 +191,8 @@ def _class_list(
         homes.append(root.parent)
         splits = _split_folders(root.parent)
     for home in homes:
-        if (home / CLASS_LIST_FILE).is_file():
-            return class_lists.as_class_list(home / CLASS_LIST_FILE), str(home / CLASS_LIST_FILE)
+        if file := class_list_file(home):
+            return class_lists.as_class_list(file), str(file)
     # A model learns its labels from train/, and test/ may lack some of those classes.
     home = splits.get("train", folder)
     names = [subfolder.name for subfolder in _class_folders(home)]

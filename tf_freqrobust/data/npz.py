@@ -14,6 +14,8 @@ from tf_freqrobust.data.source import Source
 
 SAMPLE_FILE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
 MAX_UNPACKED_BYTES = 16 * 2**30
+# Every set of 0-255 pictures has a pixel above this. Standardised and 4-bit ones do not.
+ALMOST_BLACK = 16
 
 
 def read(path: Path, request: Request) -> Source:
@@ -64,22 +66,24 @@ def _unpack(path: Path, request: Request) -> tuple[dict[str, np.ndarray], str | 
 
 
 def _as_pixels(images: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    images = images[..., None] if images.ndim == 3 else images
+    """Returns the images as uint8 or as float32 in [0, 1], and the range that they came in."""
+    images = images[..., None] if images.ndim == 3 else checks.with_image_axes(images)
     checks.check_shape(images.shape)
-    if images.dtype == np.uint8:
-        return images, [0, 255]
     least, greatest = checks.finite_extremes(images)
-    whole = images.dtype.kind in "iu"
-    if least >= 0 and greatest <= 255 and whole:
-        return images.astype(np.uint8), [0, 255]
+    is_whole = images.dtype.kind in "iu"
+    if is_whole and least >= 0 and (greatest == 0 or ALMOST_BLACK < greatest <= 255):
+        return images.astype(np.uint8, copy=False), [0, 255]
     if least >= -checks.RANGE_TOLERANCE and greatest <= 1 + checks.RANGE_TOLERANCE:
         return images.astype(np.float32, copy=False), [0, 1]
-    # Standardised or overshooting floats stay far below this; no set of 0-255 pictures does.
-    if least >= 0 and 16 < greatest <= 255:
+    if least >= 0 and ALMOST_BLACK < greatest <= 255:
         return np.divide(images, 255, dtype=np.float32), [0, 255]
+    fix = "Store them unstandardised, and describe the model's preprocessing instead."
+    if least >= 0:
+        cause = "Read as 0 to 255, they would be almost black. " if greatest <= 255 else ""
+        fix = f"{cause}Divide them by the value that stands for white."
     raise ValueError(
         f"`images` must be plain pixels, 0 to 255 or 0 to 1. Got values from {least:g} to "
-        f"{greatest:g}. Store them unstandardised, and describe the model's preprocessing instead."
+        f"{greatest:g}. {fix}"
     )
 
 

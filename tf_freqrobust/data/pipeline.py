@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_freqrobust.data import augmentation, checks
 from tf_freqrobust.data.source import Source, scale_pixels
-from tf_freqrobust.data.streaming import Batch, checked_arrays, prefetch
+from tf_freqrobust.data.streaming import Batch, checked_arrays, is_dataset, prefetch
 
 AUGMENTATIONS = ("crop", "crop_flip", "resized_crop")
 
@@ -70,13 +70,13 @@ class TrainingBatches:
         if padding is None:
             padding = augmentation.default_padding(self.source.image_shape)
         self.padding = checks.check_count("padding", padding, minimum=0)
-        # A prefetching thread may be an epoch ahead of another.
+        # Two epochs are kept, as one prefetching thread may be an epoch ahead of another.
         self._order = functools.lru_cache(maxsize=2)(self._shuffle)
 
     def __len__(self) -> int:
         """Steps an epoch."""
         whole, remainder = divmod(len(self.source), self.batch_size)
-        return whole + (remainder > 0 and not self.drop_remainder)
+        return whole + 1 if remainder and not self.drop_remainder else whole
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self.seed, epoch, 0]).permutation(len(self.source))
@@ -89,9 +89,10 @@ class TrainingBatches:
         # Drawn for the whole batch, so that an image's crop does not depend on the sharding.
         rng = np.random.default_rng([self.seed, epoch, step + 1])
         draws = rng.random((len(indices), augmentation.DRAWS))
-        mine = np.array_split(np.arange(len(indices)), self.shard[1])[self.shard[0]]
-        pixels = self._augmented(indices[mine], draws[mine])
-        return scale_pixels(pixels, self.value_range), self.source.labels[indices[mine]]
+        shard_index, shard_count = self.shard
+        share = np.array_split(np.arange(len(indices)), shard_count)[shard_index]
+        pixels = self._augmented(indices[share], draws[share])
+        return scale_pixels(pixels, self.value_range), self.source.labels[indices[share]]
 
     def _augmented(self, indices: np.ndarray, draws: np.ndarray) -> np.ndarray:
         if not len(indices):
@@ -137,7 +138,8 @@ class TrainingBatches:
             numbers = numbers.take(max(0, epochs - initial_epoch) * len(self))
         options = tf.data.Options()
         options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-        options.autotune.enabled = False  # Its thread can sleep on for as long as the epoch took.
+        # The autotuner's thread delays the end of an epoch, by up to as long as the epoch took.
+        options.autotune.enabled = False
         batches = numbers.map(load, num_parallel_calls=2, deterministic=True)
         return batches.prefetch(2).with_options(options)
 
@@ -146,6 +148,12 @@ class TrainingBatches:
 
 
 def _as_source(data: Any, value_range: checks.ValueRange) -> Source:
+    if is_dataset(data):
+        raise ValueError(
+            "`data` must be (images, labels) or what `fr.data.load` returns, so that its images "
+            f"can be drawn in any order. Got a {type(data).__name__}. Load its files with "
+            "`fr.data.load`, or pass it to a trainer's `fit` as it is."
+        )
     images, labels = checked_arrays(data, value_range)
     low, high = value_range
     if images.dtype != np.uint8 or (low, high) != (0, 255):

@@ -1,6 +1,7 @@
 """What the caller of `load` asked for."""
 
 import dataclasses
+from pathlib import Path
 
 from tf_freqrobust.data.resizing import Resizing
 
@@ -16,3 +17,7 @@ class Request:
     classes: int | None
     labelled: bool
     skip_broken: bool
+    file_column: str | None
+    label_column: str | None
+    image_dir: Path | None
+    allow_outside: bool

@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -52,7 +53,7 @@ def scale_pixels(pixels: np.ndarray, value_range: checks.ValueRange) -> np.ndarr
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Source:
-    """What `load` returns. Holds labels and a way to the pixels, so subsets cost nothing.
+    """What `load` returns. It holds the labels and reads pixels on demand, so subsets are free.
 
     Attributes:
         name: What the user called the data.
@@ -63,6 +64,8 @@ class Source:
         pictures: The store of pictures.
         rows: The row of that store for each image.
         resizing: What is done to a stored picture.
+        folder: Where the data lies, if its images are files.
+        paths: The path of each image, if they are files.
 
     >>> source = Source.from_arrays(np.zeros((10, 4, 4, 3), np.uint8), np.arange(10))
     >>> [len(part) for part in source.split(0.2)]
@@ -77,6 +80,8 @@ class Source:
     pictures: Pictures
     rows: np.ndarray
     resizing: Resizing
+    folder: Path | None = None
+    paths: np.ndarray | None = None
 
     @classmethod
     def from_pictures(
@@ -117,7 +122,7 @@ class Source:
 
         `options` are those of `from_pictures`.
         """
-        images = np.asarray(images)
+        images = checks.with_image_axes(np.asarray(images))
         checks.check_shape(images.shape)
         if images.dtype != np.uint8:
             images = checks.check_images(images).astype(np.float32, copy=False)
@@ -150,6 +155,12 @@ class Source:
             **self.origin,
         }
 
+    def files(self) -> list[str] | None:
+        """Each image's file, relative to the data's folder; `None` if the images are not files."""
+        if self.paths is None:
+            return None
+        return [Path(os.path.relpath(path, self.folder)).as_posix() for path in self.paths]
+
     def fingerprint(self) -> dict[str, Any]:
         """Tells data apart by its labels and 16 of its images, wherever it is stored."""
         pixels = self.pixels(np.linspace(0, len(self) - 1, 16).astype(int))
@@ -164,7 +175,8 @@ class Source:
         origin = self.origin | origin
         if "subset" in origin:
             origin["subset"] = origin["subset"] | {"count": len(rows)}
-        return dataclasses.replace(self, rows=rows, labels=self.labels[indices], origin=origin)
+        labels, paths = self.labels[indices], None if self.paths is None else self.paths[indices]
+        return dataclasses.replace(self, rows=rows, labels=labels, paths=paths, origin=origin)
 
     def subset(self, count: int | None, seed: int = 0) -> "Source":
         """`count` images drawn at random, in random order; the source itself if it has no more.

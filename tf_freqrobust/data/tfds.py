@@ -1,5 +1,6 @@
 """Reads image classification sets that TensorFlow Datasets has prepared."""
 
+import contextlib
 import io
 import itertools
 import os
@@ -17,6 +18,10 @@ RECORD_HEADER_BYTES = 12
 RECORD_FOOTER_BYTES = 4
 
 
+class _Unlabelled(Exception):
+    """Stops the reading of a split at its first image without a label."""
+
+
 def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bool) -> Source:
     """Indexes one split in a single pass. Images are then read from its files in any order."""
     builder = _builder(request.name, os.fspath(data_dir) if data_dir else None, download)
@@ -28,8 +33,8 @@ def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bo
         # As for ImageNet, where the test split has no labels and papers report on validation.
         splits = ["test", "validation"] if "test" in info.splits else ["validation"]
     for split in splits:
-        fetch, labels = _index(builder, split, label_key)
-        if label_key is None or min(labels) >= 0:
+        with contextlib.suppress(_Unlabelled):
+            fetch, labels = _index(builder, split, label_key)
             break
     else:
         raise ValueError(f"The {split!r} split of {request.name} has no labels. Use another.")
@@ -43,9 +48,10 @@ def read(request: Request, data_dir: str | os.PathLike[str] | None, download: bo
     if label_key is None:
         return decoding.as_source(pictures, None, None, request, origin)
     names = tuple(info.features[label_key].names)
-    made_up = names == tuple(map(str, range(len(names))))  # as TFDS does when it has no names
+    # TFDS calls classes "0", "1" and so on when it has no names for them.
+    are_placeholders = names == tuple(map(str, range(len(names))))
     listed = request.class_names or ()
-    if made_up and len(listed) == len(names) and set(listed) != set(names):
+    if are_placeholders and len(listed) == len(names) and set(listed) != set(names):
         names = listed
     return decoding.as_source(pictures, np.array(labels), names, request, origin)
 
@@ -73,7 +79,7 @@ def _builder(name: str, data_dir: str | None, download: bool) -> Any:
         builder = tfds.builder(name, data_dir=data_dir)
         builder.download_and_prepare()
     except Exception as error:  # each data set runs its own code, and fails in its own way
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
+        reason = str(error).strip() or type(error).__name__
         raise ValueError(f"TFDS cannot prepare {name}: {reason}") from error
     return builder
 
@@ -99,7 +105,10 @@ def _index(
     import tensorflow_datasets as tfds
 
     def label(record: bytes) -> int:
-        return _fields(record)[label_key].int64_list.value[0] if label_key else 0
+        value = _fields(record)[label_key].int64_list.value[0] if label_key else 0
+        if value < 0:
+            raise _Unlabelled
+        return value
 
     try:
         shards = builder.info.splits[split].file_instructions
