@@ -126,6 +126,7 @@ def test_columns_can_be_named(tmp_path):
         (CLEAN.replace("ant", ""), "Line 3 .* no label"),
         (CLEAN.replace("ant", "#N/A"), "Line 3 .* no label"),
         (CLEAN.replace("ant", "Sea lion."), "in line 3 and 'sea lion' in line 2"),
+        ("id,weight\n7,8.5\nc,9", "names or whole numbers.*`label_column`"),
         ("id,ant,bee\n7,1,1", "Line 2 .* 2 classes.*`label_column`"),
     ],
     ids=lambda text: text[-20:],

@@ -202,6 +202,12 @@ def _sorted_names(table: Table, column: int) -> ClassList:
     """The class list of a CSV that comes without one. Typing slips must not become classes."""
     line_of = {class_lists.canonical(cells[column]): line for line, cells in reversed(table.rows)}
     names = sorted(name for name in line_of if name.lower() not in MISSING_LABELS)
+    if all(re.fullmatch(r"-?\d*[.,]?\d+", name) for name in names):
+        raise ValueError(
+            f"The labels of {table.path} must be names or whole numbers. Got "
+            f"{class_lists.preview(names)}. Name the right column with `label_column`, or list "
+            "these in a classes.txt if they are classes."
+        )
     first_spelling: dict[str, str] = {}
     for name in names:
         other = first_spelling.setdefault(_without_slips(name), name)
