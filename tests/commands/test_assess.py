@@ -76,7 +76,7 @@ def test_every_default_measure_takes_a_model_as_the_keras_tutorials_write_it(giv
     layers = keras.layers
     convolution = layers.Conv2D(3, 1, use_bias=False)
     inside = [layers.RandomFlip(), layers.Rescaling(1 / 255), convolution]
-    head = [layers.GlobalAveragePooling2D(), layers.Softmax()]
+    head = [layers.GlobalMaxPooling2D(), layers.Softmax()]
     model = keras.Sequential([keras.Input((16, 16, 3)), *inside, *head])
     convolution.set_weights([10 * np.eye(3)[None, None]])
     images, labels = given[1].subset(12).arrays((0, 255))

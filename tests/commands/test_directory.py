@@ -1,5 +1,6 @@
 """The run directory: its lock, what it notices, and what release 0.1.0 left in it."""
 
+import dataclasses
 import json
 import shutil
 import threading
@@ -31,7 +32,7 @@ def stored(tmp_path):
 
 @pytest.fixture
 def later_defaults(monkeypatch):
-    """Makes this a later release, which resizes, seeds and sizes samples in other ways."""
+    """Makes this a later release, with other defaults for --resize and --seed."""
 
     def change():
         monkeypatch.setattr(inputs, "DEFAULT_RESIZE", "stretch")
@@ -118,8 +119,8 @@ def test_a_run_resumes_with_its_own_defaults_but_never_with_a_flag_that_was_drop
     Path("out/results/adversarial.npz").unlink()
     later_defaults()
     monkeypatch.setattr(cost, "estimate", lambda *_: cost.Cost(100.0, 0.0))
-    monkeypatch.setitem(fr.assessment.MEASURES, "adversarial", fr.assessment.Measure(
-        fr.assessment.MEASURES["adversarial"].run, least=5))  # fmt: skip
+    smaller = dataclasses.replace(fr.assessment.MEASURES["adversarial"], least=5)
+    monkeypatch.setitem(fr.assessment.MEASURES, "adversarial", smaller)
     assert "--band was 0-15 and is now unset" in freqrobust(*NEW, status=1).err
     assert "--seed was 0 and is now 5" in freqrobust(*NEW, "--band=0-15", "--seed=5", status=1).err
     freqrobust(*NEW, "--band=0-15")

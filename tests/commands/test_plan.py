@@ -71,3 +71,10 @@ def test_a_model_whose_layers_cannot_be_seen_is_taken_for_a_resnet18():
     wrapped = keras.Sequential([keras.Input((224, 224, 3)), keras.layers.Lambda(function)])
     for model in (function, wrapped):
         assert seconds(model, 224) == pytest.approx(RESNET18.forward_pass + RESNET18.copy, rel=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_so_is_a_saved_model(tmp_path):
+    fr.models.small_cnn((224, 224, 3), width=2).export(tmp_path, verbose=False)
+    assert seconds(fr.models.load(tmp_path), 224) == pytest.approx(0.0086, rel=0.05)

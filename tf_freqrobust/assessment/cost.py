@@ -56,7 +56,11 @@ def estimate(model: Any, image: np.ndarray) -> Cost:
 
     def counted(layer: keras.Layer, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         outputs = call(*args, **kwargs)
-        spent.append(_seconds(layer, _shape([*args, *kwargs.values()]), _shape(outputs)))
+        given, made = _shape([*args, *kwargs.values()]), _shape(outputs)
+        if _hides_a_network(layer, given, made):
+            spent.append(len(pair) * _unseen_network(layer, image.shape))
+        else:
+            spent.append(_seconds(layer, given, made))
         return outputs
 
     seconds, copy = None, image.size * _SECONDS_AN_INPUT
@@ -65,15 +69,12 @@ def estimate(model: Any, image: np.ndarray) -> Cost:
         # The runner also adapts images to models that cannot be called on them directly.
         with swapped(calls), contextlib.suppress(ValueError, TypeError):
             model(pair, training=False)
-            seconds = max(sum(spent) / 2, _parameters(model) * _SECONDS_A_PRODUCT)
+            seconds = max(sum(spent) / len(pair), _parameters(model) * _SECONDS_A_PRODUCT)
     return Cost((seconds or _unseen_network(model, image.shape)) + copy, copy)
 
 
 def _seconds(layer: keras.Layer, given: tuple[int, ...], made: tuple[int, ...]) -> float:
     """One call of a layer, from the shapes of its input and its output."""
-    turns_images_into_scores = len(given) == 4 and given[3] <= 4 and len(made) <= 2
-    if turns_images_into_scores and not isinstance(layer, _PLAIN_HEADS):
-        return given[0] * _unseen_network(layer, given)
     positions = math.prod(made[:-1])
     if isinstance(layer, keras.layers.EinsumDense):  # Attention heads are not positions.
         positions = min(positions, math.prod(given[:-1]))
@@ -81,6 +82,13 @@ def _seconds(layer: keras.Layer, given: tuple[int, ...], made: tuple[int, ...]) 
     if isinstance(layer, keras.layers.MultiHeadAttention):  # Every token attends to every other.
         products += 2 * math.prod(made[1:-1]) * math.prod(made)
     return products * _SECONDS_A_PRODUCT + math.prod(made) * _SECONDS_A_VALUE
+
+
+def _hides_a_network(layer: keras.Layer, given: tuple[int, ...], made: tuple[int, ...]) -> bool:
+    """Whether one layer turns images into scores, and is more than their mean or their pixels."""
+    is_classifier = len(given) == 4 and given[3] <= 4 and len(made) <= 2
+    is_exported = hasattr(layer, "exported_parameters")
+    return is_exported or (is_classifier and not isinstance(layer, _PLAIN_HEADS))
 
 
 def _unseen_network(network: Any, shape: tuple[int, ...]) -> float:
@@ -92,7 +100,8 @@ def _unseen_network(network: Any, shape: tuple[int, ...]) -> float:
 
 
 def _parameters(network: Any) -> int:
-    return sum(math.prod(weight.shape) for weight in getattr(network, "weights", ()))
+    weights = getattr(network, "weights", ())
+    return getattr(network, "exported_parameters", sum(math.prod(w.shape) for w in weights))
 
 
 def _shape(tensors: Any) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from tf_freqrobust.data import checks
 from tf_freqrobust.errors import AtChance, NotApplicable
 from tf_freqrobust.evaluation import sanity
 from tf_freqrobust.frequency import Band
-from tf_freqrobust.reporting.publishing import publish
+from tf_freqrobust.reporting.publishing import publish, summary_with_remarks
 from tf_freqrobust.results import Result
 from tf_freqrobust.results.directory import PROGRESS_FILE, RunDirectory
 from tf_freqrobust.results.files import PathLike
@@ -188,7 +188,8 @@ def carry_out(
     done: dict[str, list[Result]] = {}
     if directory:
         # A later release may size samples differently, but a resumed run keeps its own.
-        plan.samples = {n: Sample(*directory.samples.get(n, s)) for n, s in plan.samples.items()}
+        plan.samples |= {n: Sample(*s) for n, s in directory.samples.items() if n in MEASURES}
+        plan.left_out = {n: why for n, why in plan.left_out.items() if n not in plan.samples}
         directory.samples |= plan.samples
         directory.write_state()
         done = {n: found for n in plan.samples if (found := directory.finished(n)) is not None}
@@ -211,6 +212,8 @@ def _announce(s: Subject, plan: Plan, notes: Sequence[str], done: list[str], say
     for name, (size, light) in plan.samples.items():
         sample = "all" if size >= len(s.data) else f"{size:,} at random"
         say(f"  {name:17}{sample}{', in a lighter form' if light else ''}")
+    if plan.left_out:
+        say(f"Left out, for reasons given at the end: {', '.join(plan.left_out)}.")
     if done or (s.checkpoint and s.checkpoint.exists()):
         say(f"Resuming. Already done: {', '.join(done) or 'part of adversarial'}.")
     for note in notes:
@@ -246,4 +249,6 @@ def _conclude(
                 results[name].save(directory.path)
     if directory and directory.writes:
         say(publish(directory))
+    elif results:
+        say(f"\n{summary_with_remarks({'': results})}")
     return results

@@ -17,16 +17,21 @@ def publish(directory: RunDirectory, runs: Runs | None = None, title: str | None
         runs = {directory.path.resolve().name: results.load(directory.path)}
     else:
         _save_runs(runs, directory.path)
-    summary = overview.summary(runs)
-    remarks = [f"Caution: {line}" for line in findings.cautions(runs)]
-    remarks += [f"Not measured: {line}" for line in findings.left_out(runs)]
-    summary = Table(summary.rows, [*summary.notes, *remarks])
-    shown = str(summary) if len(summary.rows[0]) > 1 else "\n".join(remarks)
+    summary = summary_with_remarks(runs)
     with results.write_atomically(directory.path / SUMMARY_FILE) as draft:
         draft.write_text(summary.to_csv(), "utf-8", errors="backslashreplace", newline="")
     command = directory.provenance.get("command")
     report = write_report(runs, directory.path / REPORT_FILE, title=title, command=command)
-    return f"\n{shown}\n\nReport: {report}"
+    return f"\n{summary}\n\nReport: {report}"
+
+
+def summary_with_remarks(runs: Runs) -> Table:
+    """The summary, and under it what the checks found and what was not measured."""
+    summary = overview.summary(runs)
+    remarks = [f"Caution: {line}" for line in findings.cautions(runs)]
+    remarks += [f"Not measured: {line}" for line in findings.left_out(runs)]
+    has_figures = len(summary.rows[0]) > 1
+    return Table(summary.rows if has_figures else [], [*summary.notes, *remarks])
 
 
 def _save_runs(runs: Runs, directory: Path) -> None:

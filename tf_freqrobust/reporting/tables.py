@@ -17,7 +17,7 @@ class Table:
     notes: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return "\n".join([*text.table(self.rows), "", *self.notes]).rstrip()
+        return "\n".join([*text.table(self.rows), "", *self.notes]).strip("\n")
 
     __repr__ = __str__
 

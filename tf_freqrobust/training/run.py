@@ -166,12 +166,13 @@ class _Training:
         self.records: list[Record] = []
 
     def prepare(self, model: keras.Model, augment: Any, trainer: Any, optimizer: Any) -> None:
-        """Makes the trainer, and records in the model what it will have seen."""
+        """Makes the trainer, and records in the model which images it sees and in what form."""
         earlier = exposure.trainings_of(model)
         self.notes = [
             n for n in exposure.notes(self.validation, earlier) if n == exposure.TRAINED_ON
         ]
         models.set_training_data(model, [*earlier, exposure.record(self.data, self.validation)])
+        models.records.set_inputs(model, self.recipe.threat.value_range, self.data.resizing)
         self.trainer = self.recipe.trainer(model, len(self.batches), augment, trainer, optimizer)
         # A full batch with the highest label: every variable then exists, ready to be restored.
         rows = np.full(self.recipe.batch_size, np.argmax(self.data.labels))
