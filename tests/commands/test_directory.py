@@ -16,6 +16,7 @@ from tests.training import programs
 from tf_freqrobust.assessment import cost
 from tf_freqrobust.experiments import inputs, main, options
 from tf_freqrobust.results.directory import locked
+from tf_freqrobust.results.settings import Settings
 
 pytestmark = pytest.mark.once
 
@@ -125,6 +126,12 @@ def test_a_run_resumes_with_its_own_defaults_but_never_with_a_flag_that_was_drop
     assert "--seed was 0 and is now 5" in freqrobust(*NEW, "--band=0-15", "--seed=5", status=1).err
     freqrobust(*NEW, "--band=0-15")
     assert fr.results.load("out")["adversarial"].provenance == expected.provenance
+
+
+def test_a_zero_that_a_user_of_0_1_gave_is_not_taken_for_a_default():
+    given = {"mix_lambda": 0.0, "weight_decay": 0.0, "keep_clean": False, "epochs": 3}
+    defaults = {"seed": 0, "band": None, "nesterov": False, "milestones": [], "replays": 8}
+    assert Settings(given | defaults, given=None).defaults(given | defaults) == defaults
 
 
 def test_nothing_stored_by_0_1_holds_an_absolute_path():

@@ -93,8 +93,8 @@ def load(
     """
     name = os.fspath(source)
     root = Path(name).expanduser()
-    if class_names is None and (root / folders.CLASS_LIST_FILE).is_file():
-        class_names = root / folders.CLASS_LIST_FILE
+    if class_names is None and root.is_dir():
+        class_names = folders.class_list_file(root)
     names = None if class_names is None else class_lists.as_class_list(class_names)
     resizing = Resizing(parse_size(image_size), channels)
     read = functools.partial(

@@ -12,7 +12,7 @@ _DEFAULTS_OF_0_1 = {
     **{"bands": "0-15;16-31;32-47;48-63", "method": "pgd", "epochs": 10, "batch_size": 128},
     **{"attack_steps": 10, "relative_step": 0.25, "replays": 8, "beta": 6.0, "crop": "none"},
     **{"schedule": "cosine", "decay_factor": 0.1, "momentum": 0.9, "weight_decay": 5e-4},
-    **{"precision": "float32", "validation_steps": 20, "seed": 0},
+    **{"precision": "float32", "validation_steps": 20, "seed": 0, "keep_clean": None},
 }
 
 
@@ -25,11 +25,7 @@ class Settings:
     def __init__(self, values: Mapping[str, Any], given: Iterable[str] | None = ()) -> None:
         self.values: dict[str, Any] = json.loads(json.dumps(values))
         if given is None:
-            given = (
-                name
-                for name, value in self.values.items()
-                if value != _DEFAULTS_OF_0_1.get(name) and value not in (None, False, [], {})
-            )
+            given = (n for n, value in self.values.items() if not _was_default_in_0_1(n, value))
         self.given = sorted(given)
 
     def defaults(self, names: Iterable[str]) -> dict[str, Any]:
@@ -53,6 +49,12 @@ class Settings:
                 f"{directory} holds a run with other settings: {'; '.join(changes)}.\n"
                 "Repeat the earlier settings to resume it, or choose another `output_dir`."
             )
+
+
+def _was_default_in_0_1(name: str, value: Any) -> bool:
+    if name in _DEFAULTS_OF_0_1:
+        return value in (None, _DEFAULTS_OF_0_1[name])
+    return value is None or value is False or value in ([], {})
 
 
 def _changes(
