@@ -18,6 +18,7 @@ __all__ = [
     "analysis",
     "assess",
     "assessment",
+    "attack_batch",
     "attacks",
     "corruptions",
     "data",
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
         training,
     )
     from tf_freqrobust.assessment import assess
+    from tf_freqrobust.attacks import attack_batch
     from tf_freqrobust.evaluation.adversarial import epsilon_curve, evaluate, perturb
     from tf_freqrobust.evaluation.corruptions import evaluate_corruptions
     from tf_freqrobust.evaluation.ood import evaluate_ood
@@ -73,6 +75,7 @@ else:
     # The same imports, made at first use so that `freqrobust --help` needs no Keras.
     _NAMES = {
         "assessment": ["assess"],
+        "attacks": ["attack_batch"],
         "evaluation.adversarial": ["epsilon_curve", "evaluate", "perturb"],
         "evaluation.corruptions": ["evaluate_corruptions"],
         "evaluation.ood": ["evaluate_ood"],

@@ -11,7 +11,7 @@ import tf_freqrobust as fr
 from tests.analysis.planted import block_pattern, dct_pattern, looking_at, wave
 from tests.reporting.runs import Page
 from tf_freqrobust import analysis
-from tf_freqrobust.analysis.measurement import draw
+from tf_freqrobust.evaluation.measurement import draw
 from tf_freqrobust.reporting.kinds import KINDS
 
 THREAT = fr.Threat("linf", 0.05)

@@ -17,7 +17,7 @@ from tf_freqrobust.shortcuts.gradients import _packed_convolution
 
 
 def gradients(classifier, images, dtype):
-    classifier = classifier.hastened(dtype) if dtype else classifier
+    classifier = classifier.with_fast_gradients(dtype) if dtype else classifier
     return classifier.gradient(images, lambda logits: logits[:, 0] - logits[:, 1])
 
 

@@ -7,22 +7,12 @@ from keras import layers, ops
 
 import tf_freqrobust as fr
 from tests import linear
+from tests.wrapped import Wrapped
 from tf_freqrobust import backend
 from tf_freqrobust.attacks import APGD, PGD, Square, Triage
 from tf_freqrobust.runner import Runner
 
 EXACT = PGD(loss="margin", target_classes=3)
-
-
-class Wrapped(keras.Model):
-    """A subclassed model: `after(inner(before(images)))`."""
-
-    def __init__(self, inner, before=None, after=None):
-        super().__init__()
-        self.inner, self.before, self.after = inner, before or ops.copy, after or ops.copy
-
-    def call(self, images):
-        return self.after(self.inner(self.before(images)))
 
 
 @pytest.fixture(scope="module")
@@ -65,15 +55,22 @@ def test_scaled_logits(case, scale):
     np.testing.assert_array_equal(result.robust, needed > 1)
 
 
-def test_mean_probabilities_work_until_they_saturate(case):
-    def mean(logits):
-        return (ops.softmax(logits) + ops.softmax(2 * logits)) / 2
-
-    result, needed = run(case, Wrapped(case.model, after=mean), EXACT)
+def test_mean_probabilities_are_attacked_by_their_logarithms(case):
+    inputs = keras.Input((8, 16, 1))
+    members = [linear.linear_model(case.weights * n, head=[layers.Softmax()]) for n in (1, 2)]
+    model = keras.Model(inputs, layers.Average()([member(inputs) for member in members]))
+    result, needed = run(case, model, EXACT)
     np.testing.assert_array_equal(result.robust, needed > 1)
     assert "logarithms" in result.notes[0]
+
+
+def test_an_ensemble_that_saturates_only_on_later_images_is_refused():
+    inputs, means = keras.Input((8, 8, 2)), np.eye(2)[:, None, None] * np.ones((8, 8, 1)) / 64
+    members = [linear.linear_model(means * n) for n in (200, 300)]
+    model = keras.Model(inputs, layers.Average()([ops.softmax(each(inputs)) for each in members]))
+    images = np.array([[0.51, 0.49]] * 20 + [[0.9, 0.1]])[:, None, None] * np.ones((8, 8, 1))
     with pytest.raises(ValueError, match="exactly 0 and 1"):
-        run(case, Wrapped(saturated(case, None), after=mean), PGD())
+        fr.evaluate(model, (images, [0] * 21), fr.Threat("linf", 0.004), PGD())
 
 
 @pytest.mark.parametrize(
@@ -92,28 +89,6 @@ def test_one_output(scale, after):
     result, needed = run(case, Wrapped(single, after=after), APGD("dlr", steps=10))
     np.testing.assert_array_equal(result.robust, needed > 1)
     assert result.loss == "margin"
-
-
-@pytest.mark.parametrize(
-    "before", [ops.stop_gradient, lambda x: ops.round(x * 4096) / 4096], ids=["none", "zero"]
-)
-def test_a_missing_gradient_gets_the_full_black_box_budget(case, before):
-    result, needed = run(case, Wrapped(case.model, before))
-    assert not result.robust[needed < 0.9].any()
-    assert result.forward_passes >= 5000 * result.robust.sum() > 0
-    assert "zero or missing" in result.notes[0]
-
-
-@pytest.mark.parametrize(
-    "before",
-    [lambda x: 2 * ops.stop_gradient(x) - x, lambda x: x + 1e-4 * ops.sin(1e6 * x)],
-    ids=["reversed", "shattered"],
-)
-def test_a_misleading_gradient_widens_the_black_box(before):
-    case = linear.Case(classes=2, count=24)  # Among more, the margin has a local maximum for each.
-    result, needed = run(case, Wrapped(case.model, before))
-    assert not result.robust[needed < 0.9].any()
-    assert "black-box search broke" in result.notes[0]
 
 
 class Noise(layers.Layer):
@@ -200,7 +175,8 @@ def test_a_change_to_the_model_is_not_hidden_by_compiled_code(case):
     ],
     ids=["partly rounded", "rippled"],
 )
-def test_half_useful_gradients_leave_no_more_than_square_does(before):
+def test_a_misleading_gradient_that_is_not_repaired_widens_the_black_box(monkeypatch, before):
+    monkeypatch.setattr("tf_freqrobust.runner.repairs.find_repairs", lambda *_: None)
     case = linear.Case(classes=10, count=64)
     model, threat = Wrapped(case.model, before), fr.Threat("linf", case.split()[0])
     triage, square = (fr.evaluate(model, case.data, threat, a) for a in (Triage(), Square()))
@@ -234,18 +210,17 @@ def test_a_squash_that_does_not_give_the_outputs_is_left_alone(case):
     [lambda z: ops.log(ops.softmax(z) + 1e-8), lambda z: ops.log(2 * ops.softmax(z))],
     ids=["floored", "infinite"],
 )
-def test_other_flat_outputs_are_refused_however_alike_the_images(classes, after):
+def test_flat_outputs_are_looked_through_however_alike_the_images(classes, after):
     case = linear.Case(classes=classes, count=24)
     model = Wrapped(saturated(case, None), after=after)
-    images, labels = case.data
+    (images, labels), (epsilon, needed) = case.data, case.split()
     for rows in (slice(None), labels == labels[0], slice(1)):
-        with pytest.raises(ValueError, match="saturated"):
-            fr.evaluate(model, (images[rows], labels[rows]), fr.Threat("linf", 0.01), PGD())
+        result = fr.evaluate(model, (images[rows], labels[rows]), fr.Threat("linf", epsilon), EXACT)
+        np.testing.assert_array_equal(result.robust, needed[rows] > 1)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-@pytest.mark.parametrize("attack", [PGD(), APGD(), Triage()], ids=lambda a: type(a).__name__)
-def test_rounding_errors_do_not_hide_flat_outputs(classes, attack):
+def test_rounding_errors_do_not_hide_flat_outputs(classes):
     def after(logits):
         """As a softmax with a fast reciprocal: uneven in its last bit, with a stray gradient."""
         uneven = 1 - 1e-7 * ops.cast(ops.arange(ops.shape(logits)[0]) % 2, "float32")[:, None]
@@ -254,10 +229,8 @@ def test_rounding_errors_do_not_hide_flat_outputs(classes, attack):
 
     case = linear.Case(classes=classes, count=24)
     model = Wrapped(saturated(case, None), after=after)
-    for count in (24, 1):
-        data = case.images[:count], case.labels[:count]
-        with pytest.raises(ValueError, match="saturated"):
-            fr.evaluate(model, data, fr.Threat("linf", 0.001), attack)
+    result, needed = run(case, model, EXACT)
+    np.testing.assert_array_equal(result.robust, needed > 1)
 
 
 @pytest.mark.parametrize("restrict", ["band", "gradient_band"])
@@ -283,14 +256,16 @@ def test_a_collapsed_model_is_not_taken_for_a_saturated_one(case, waking):
     assert fr.evaluate(model, data, fr.Threat("linf", 0.01), PGD()).robust_accuracy == 0.75
 
 
-def test_every_measure_notices_a_missing_gradient(case):
-    model, threat = Wrapped(case.model, ops.stop_gradient), fr.Threat("linf", 0.01)
-    assert "zero or missing" in fr.evaluate(model, case.data, threat, PGD()).notes[0]
-    assert "zero or missing" in fr.epsilon_curve(model, case.data, threat, [0.01], PGD()).notes[0]
-    trainer = fr.StandardTrainer(model, threat)
-    trainer.compile("sgd")
-    logs = trainer.evaluate(*case.data, return_dict=True, verbose=0)
-    assert (logs["accuracy"], logs["robust_accuracy"]) == (1, 0)
+def test_every_measure_repairs_a_missing_gradient(case):
+    model, threat = Wrapped(case.model, ops.stop_gradient), fr.Threat("linf", case.split()[0])
+    curve = fr.epsilon_curve(model, case.data, threat, [threat.epsilon], EXACT)
+    assert curve.values[0] == 0.5 and "BPDA" in curve.notes[0]
+    logs = []
+    for each in model, case.model:
+        trainer = fr.StandardTrainer(each, threat)
+        trainer.compile("sgd")
+        logs.append(trainer.evaluate(*case.data, return_dict=True, verbose=0))
+    assert logs[0] == logs[1] and 0.5 <= logs[0]["robust_accuracy"] < 0.7
     assert fr.evaluate(trainer, case.data, threat, PGD()).clean_accuracy == 1
 
 
@@ -334,12 +309,10 @@ def test_a_model_that_learns_at_inference_is_refused_and_left_as_it_was(case):
 
 
 def test_models_that_cannot_work_are_refused(case):
-    with pytest.raises(ValueError, match="one tensor of shape"):
+    with pytest.raises(ValueError, match="Name the one that holds the class scores"):
         run(case, Wrapped(case.model, after=lambda z: {"a": z, "b": z}))
     with pytest.raises(ValueError, match="must be a Keras model"):
         run(case, "model.keras")
-    with pytest.raises(ValueError, match="channels-first"):
-        run(case, keras.Sequential([keras.Input((1, 8, 16)), layers.Flatten(), layers.Dense(4)]))
 
 
 @pytest.mark.tensorflow

@@ -12,14 +12,15 @@ PACKAGE = "tf_freqrobust"
 SOURCES = sorted([*(ROOT / PACKAGE).rglob("*.py"), *(ROOT / "experiments").rglob("*.py")])
 
 ROWS = [
-    ["backend"],
-    ["frequency", "results", "metrics", "shortcuts"],
+    ["backend", "errors"],
+    ["frequency", "results", "metrics", "shortcuts", "adapters"],
     ["threat", "layers", "data", "distribute", "classifier"],
     ["runner", "models", "corruptions"],
     ["attacks"],
-    ["training", "evaluation"],
-    ["analysis"],
+    ["evaluation"],
+    ["training", "analysis"],
     ["reporting"],
+    ["assessment"],
     ["experiments"],
 ]
 ROW = {unit: row for row, units in enumerate(ROWS) for unit in units}

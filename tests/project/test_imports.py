@@ -43,7 +43,9 @@ def test_nothing_comes_from_the_inside_of_keras():
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_only_its_own_adapter_imports_a_backend_on_import(backend):
-    assert importers(backend, late=False) == {f"backend.{backend}", f"backend.{backend}_training"}
+    assert importers(backend, late=False) == {
+        f"backend.{backend}{part}" for part in ("", "_graph", "_training")
+    }
 
 
 def test_results_and_reports_need_no_keras():

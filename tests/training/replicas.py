@@ -12,6 +12,7 @@ from keras import ops
 import tf_freqrobust as fr
 from tests.training import linear, programs
 from tf_freqrobust.attacks import pgd
+from tf_freqrobust.runner import Runner
 from tf_freqrobust.training.batches import from_all_replicas
 
 # Batches of 8 leave one example for the last, and so one replica without any.
@@ -24,7 +25,8 @@ TRAINERS = {
     "fgsm_rs": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.rs()),
     "n_fgsm": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.noisy()),
     "free": lambda model: fr.FreeTrainer(model, THREAT, replays=2),
-    "trades": lambda model: fr.TradesTrainer(model, fr.Threat("l2", 0.16), attack=QUICK),
+    "trades": lambda model: fr.TradesTrainer(model, THREAT, attack=QUICK),
+    "trades_l2": lambda model: fr.TradesTrainer(model, fr.Threat("l2", 0.16), attack=QUICK),
 }
 NOISES = {
     "start": lambda model: fr.AdversarialTrainer(model, THREAT, fr.attacks.FGSM.noisy()),
@@ -119,6 +121,13 @@ def comparable(strategy, directory):
     return found
 
 
+def statistics_by_replica(strategy, model):
+    mean = next(weight for weight in model.weights if weight.name == "moving_mean")
+    if keras.backend.backend() == "jax":
+        return np.stack([shard.data for shard in mean.value.addressable_shards])
+    return np.stack(strategy.experimental_local_results(mean.value))
+
+
 def random_and_stateful(strategy):
     """What the replicas trained on, given the same image throughout; and batch norm's state."""
     found = {}
@@ -130,9 +139,17 @@ def random_and_stateful(strategy):
     for name, make in NOISES.items():
         trainer, _ = trained(strategy, make, keras.optimizers.SGD, spied, same)
         found[f"noise_{name}"] = next(w for w in trainer.get_weights() if w.shape == (8, 64))
-    _, found["batch_norm"] = trained(
+    trainer, found["batch_norm"] = trained(
         strategy, TRAINERS["free"], keras.optimizers.SGD, programs.model_with_state
     )
+    found["statistics"] = statistics_by_replica(strategy, trainer.model)
+    if fr.distribute.shard(strategy).workers == 1:  # Keras' own `fit` lets the replicas drift.
+        with strategy.scope():
+            drifted = programs.model_with_state()
+            drifted.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        drifted.fit(IMAGES[:16], LABELS[:16], batch_size=8, shuffle=False, verbose=0)
+        forward, backward = (Runner(drifted).judge(IMAGES[:16][::way]).logits for way in (1, -1))
+        found["either_order"] = np.stack([forward, backward[::-1]])
     with strategy.scope():
         stock = linear.model()
         stock.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))

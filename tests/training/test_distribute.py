@@ -107,6 +107,15 @@ def test_an_empty_replica_leaves_batch_norm_finite(two_replicas):
 
 
 @pytest.mark.slow
+def test_the_replicas_are_one_model(two_replicas):
+    statistics = np.concatenate([found["statistics"] for found in two_replicas])
+    assert len(statistics) == 2 and statistics[0].any()
+    np.testing.assert_array_equal(*statistics)
+    if len(two_replicas) == 1:
+        np.testing.assert_allclose(*two_replicas[0]["either_order"], atol=1e-6)
+
+
+@pytest.mark.slow
 def test_stock_fit_works_under_the_strategy(two_replicas):
     start, images, labels = linear.first_weights(), replicas.IMAGES[:8], replicas.LABELS[:8]
     gradient = images.reshape(8, -1).T @ linear.errors(start, images, labels) / 8

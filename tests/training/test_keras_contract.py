@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 import tf_freqrobust as fr
+from tests import linear as linear_cases
 from tests.training import linear
 from tests.training.linear import EPSILON, assert_weights, descend, errors
 
@@ -251,3 +252,32 @@ def test_arrays_are_shuffled_anew_for_each_epoch_and_keep_their_labels_and_weigh
     np.testing.assert_array_equal([16 * pixels, weights - 1], [labels, labels])
     first, second = labels.reshape(2, -1).tolist()
     assert sorted(first) == sorted(second) == rows.tolist() and first != second
+
+
+@pytest.mark.parametrize("monitor", ["val_accuracy", "val_robust_accuracy"])
+def test_callbacks_that_monitor_an_accuracy_keep_the_highest(tmp_path, monitor):
+    case = linear_cases.Case(count=16)
+    trainer = fr.FreeTrainer(case.model, fr.Threat("linf", case.split()[0]), replays=1)
+    trainer.compile(keras.optimizers.SGD(30.0))  # Each epoch is then worse than the start.
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "best.keras", monitor, save_best_only=True)
+    stop = keras.callbacks.EarlyStopping(monitor, patience=9)
+    slow_down = keras.callbacks.ReduceLROnPlateau(monitor, patience=9)
+    callbacks = [best, stop, slow_down]
+    fitted = trainer.fit(*case.data, 4, 4, 0, callbacks, validation_data=case.data)
+    scores = fitted.history[monitor]
+    assert len(set(scores)) > 1
+    assert best.best == stop.best == slow_down.best == max(scores)
+
+
+def test_the_overshoot_of_keras_bicubic_loader_is_clipped():
+    case = linear_cases.Case(count=8)
+    images = np.clip(case.images * 3 - 1, 0, 1)
+    weights = []
+    for low, high in (0, 1), (-0.016, 1.01):
+        images[0, 0, :2, 0] = low, high
+        model = linear_cases.linear_model(case.weights)
+        trainer = fr.StandardTrainer(model, fr.Threat("linf", 0.01))
+        trainer.compile("sgd")
+        trainer.fit(images, case.labels, shuffle=False, verbose=0)
+        weights.append(model.get_weights()[0])
+    np.testing.assert_array_equal(*weights)

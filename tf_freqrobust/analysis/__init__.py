@@ -2,6 +2,7 @@
 
 `data` is `(images, labels)`, a `tf.data.Dataset`, or what `fr.data.load` returns, and is streamed.
 Further keyword arguments (`batch_size`, `jit_compile`, `progress`) go to the `Runner`.
+Those that attack also take a `surrogate`, as `fr.evaluate` does.
 "The frequency paper" is *A Frequency Perspective of Adversarial Robustness*.
 """
 

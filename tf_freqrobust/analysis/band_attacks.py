@@ -1,18 +1,18 @@
 """Accuracy under an attack that is held to one frequency, or one band, at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 
-from tf_freqrobust.analysis.measurement import AttackMeasurement
-from tf_freqrobust.attacks import PGD, Attack, Search, Triage
+from tf_freqrobust.attacks import PGD, Attack, Triage
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.measurement import AttackMeasurement
 from tf_freqrobust.evaluation.tally import Tally
 from tf_freqrobust.frequency import Band
 from tf_freqrobust.frequency.dct import ZIGZAG
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 from tf_freqrobust.threat import Threat
 
 QUARTERS = Band.split(4)
@@ -22,14 +22,15 @@ _SHRINK, _MOST_TRIES = 4, 4
 
 
 def vulnerability(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _PGD,
     *,
     restrict: str = "band",
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """Accuracy under attack at each of the 64 frequencies, in zigzag order.
 
@@ -43,7 +44,7 @@ def vulnerability(
     >>> vulnerability(model, data, fr.Threat("linf", 8 / 255)).values.shape
     (64,)
     """
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     singles = Band.split(ZIGZAG.size)
     result = _sweep(measurement, singles, restrict, Axis("frequency", range(len(singles))))
     return result.replace(
@@ -52,7 +53,7 @@ def vulnerability(
 
 
 def band_vulnerability(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _TRIAGE,
@@ -60,11 +61,12 @@ def band_vulnerability(
     bands: Iterable[Band] = QUARTERS,
     restrict: str = "band",
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """As `vulnerability`, for each of `bands`: by default 0-15, 16-31, 32-47 and 48-63."""
     bands = check_bands(bands)
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     result = _sweep(measurement, bands, restrict, Axis("band", [str(band) for band in bands]))
     if any(band.is_radial for band in bands):
         return result
@@ -74,7 +76,7 @@ def band_vulnerability(
 
 
 def lower_epsilon_until_informative(
-    analysis: Callable[..., Result], model: keras.Layer, data: Any, threat: Threat, **options: Any
+    analysis: Callable[..., Result], model: Model, data: Any, threat: Threat, **options: Any
 ) -> list[Result]:
     """Runs `vulnerability` or `band_vulnerability`, and again if every value reads 0%.
 
@@ -85,11 +87,15 @@ def lower_epsilon_until_informative(
     first = last = analysis(model, data, threat, **options)
     if first.values.any() or not first.baseline:
         return [first]
+    # Below one step of its pixels, a model of integer images cannot be attacked at all.
+    least = first.provenance.get("least_epsilon", 0.0)
+    if threat.epsilon <= least:
+        return [first]
     smaller = threat
     for _ in range(_MOST_TRIES):
-        smaller = smaller.replace(epsilon=smaller.epsilon / _SHRINK)
+        smaller = smaller.replace(epsilon=max(smaller.epsilon / _SHRINK, least))
         last = analysis(model, data, smaller, **options)
-        if last.values.any():
+        if last.values.any() or smaller.epsilon == least:
             break
     note = (
         f"Every {first.axes[0].name} read 0% at {threat.unrestricted()}, so it was measured again"
@@ -118,19 +124,18 @@ def _sweep(
     measurement: AttackMeasurement, bands: Sequence[Band], restrict: str, axis: Axis
 ) -> Result:
     checks.check_choice("restrict", restrict, _HELD)
-    runner, seed = measurement.runner, measurement.seed
     measurement.threat = measurement.threat.unrestricted()
-    tallies = [Tally(None, runner, {}) for _ in bands]
-    for first, *pool in measurement.pools(f"Attacking each {axis.name}"):
-        shared: dict[str, Any] = {
-            "first_index": first,
-            "seed": seed,
-            "verdicts": runner.judge(pool[0]),
-        }
+    tallies = [Tally() for _ in bands]
+    for first, images, labels in measurement.pools(f"Attacking each {axis.name}"):
+        if measurement.attack.uses_gradients:
+            measurement.require_gradient(f"Attacking each {axis.name}")
+        verdicts = measurement.runner.judge(images)
         for band, tally in zip(bands, tallies, strict=True):
             threat = measurement.threat.replace(**{restrict: band})
-            search = Search(runner, threat, *pool, ledger=tally.ledger, **shared)
-            search.attack(measurement.attack)
+            search = measurement.search(
+                images, labels, threat, first_index=first, ledger=tally.ledger, verdicts=verdicts
+            )
+            search.attack()
             tally.add(search)
 
     noted: dict[str, list[str]] = {}
@@ -142,6 +147,11 @@ def _sweep(
         measurement.notes.append(note if everywhere else f"In {', '.join(where)}: {note}")
     shares = np.array([tally.in_band_energy for tally in tallies], float)
     known = shares[np.isfinite(shares)]
+    baseline = measurement.baseline(tallies[0].answers)
+    grid = measurement.runner.examination.classifier.grid
+    least = {"least_epsilon": grid.step / measurement.span} if grid else {}
+    record = measurement.record(restrict=restrict, **least)
+    restrictions = [record["restriction"], f"{_HELD[restrict]} held to one {axis.name} at a time"]
     return Result.from_counts(
         [tally.robust.sum() for tally in tallies],
         measurement.count,
@@ -149,11 +159,10 @@ def _sweep(
         title=f"Accuracy under attack, by {axis.name}",
         quantity="accuracy",
         axes=[axis],
-        baseline=measurement.baseline(tallies[0].answers),
+        baseline=baseline,
         summary={"least share of the attack's energy in its band": known.min()}
         if known.size
         else {},
         arrays={"in_band_energy": shares},
-        **measurement.record(restrict=restrict)
-        | {"restriction": f"{_HELD[restrict]} held to one {axis.name} at a time"},
+        **record | {"restriction": "; ".join(filter(None, restrictions))},
     )

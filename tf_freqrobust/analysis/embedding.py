@@ -1,16 +1,17 @@
 """Whether amplitude spectra tell clean, corrupted, adversarial and unknown images apart."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 from scipy import fft
 
-from tf_freqrobust.analysis.measurement import AttackMeasurement, draw
 from tf_freqrobust.attacks import PGD, Attack
 from tf_freqrobust.corruptions import NAMES, corrupt
+from tf_freqrobust.errors import NotApplicable
+from tf_freqrobust.evaluation.measurement import AttackMeasurement, draw
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 from tf_freqrobust.threat import Threat
 
 _PGD = PGD()
@@ -20,7 +21,7 @@ _COMPONENTS, _PERPLEXITY = 50, 30
 
 
 def spectrum_embedding(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _PGD,
@@ -30,7 +31,8 @@ def spectrum_embedding(
     severity: int = 3,
     count: int = 100,
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """t-SNE of the low, middle and high amplitude spectra of images (Chen et al., 2021, A).
 
@@ -43,13 +45,14 @@ def spectrum_embedding(
         from sklearn import decomposition, manifold
         from threadpoolctl import threadpool_limits
     except ImportError as error:
-        raise ImportError(
+        raise NotApplicable(
             "The t-SNE of spectra needs scikit-learn: pip install scikit-learn"
         ) from error
     if isinstance(corruptions, str) or not corruptions:
         raise ValueError(f"`corruptions` must be a list of names. Got {corruptions!r}.")
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     images, labels = measurement.sample(count)
+    measurement.require_gradient("Embedding adversarial images")
     groups = {"clean": images, "corrupted": images.copy()}
     for turn, name in enumerate(corruptions[: len(images)]):
         part = slice(turn, None, len(corruptions))

@@ -1,18 +1,18 @@
 """A few images, changed in several ways, with what the model makes of each."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 from scipy import special
 
 from tf_freqrobust.analysis.band_attacks import QUARTERS, check_bands
-from tf_freqrobust.analysis.measurement import AttackMeasurement, Measurement
-from tf_freqrobust.attacks import PGD, Attack, Search
+from tf_freqrobust.attacks import PGD, Attack
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.measurement import AttackMeasurement, Measurement
 from tf_freqrobust.frequency import Band, dct2
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 from tf_freqrobust.threat import Threat
 
 _PGD = PGD()
@@ -20,14 +20,14 @@ _CANDIDATES = 4
 
 
 def band_gallery(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     *,
     bands: Iterable[Band] = QUARTERS,
     count: int = 5,
     value_range: checks.ValueRange = (0, 1),
     seed: int = 0,
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """`count` random images with each band kept and removed (the frequency paper, A.12).
 
@@ -69,14 +69,15 @@ def _amplified(detail: np.ndarray) -> np.ndarray:
 
 
 def adversarial_gallery(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _PGD,
     *,
     count: int = 5,
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """`count` random images before and after an attack, with the perturbations and their spectra.
 
@@ -84,12 +85,12 @@ def adversarial_gallery(
     the true class's probability before and after. `arrays["perturbations"]` is on the [0, 1]
     scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels.
     """
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     images, labels = measurement.sample(_CANDIDATES * checks.check_count("count", count))
     chosen = np.argsort(~measurement.runner.judge(images).chose(labels), kind="stable")[:count]
     images, labels, measurement.count = images[chosen], labels[chosen], len(chosen)
-    search = Search(measurement.runner, threat, images, labels, seed=seed)
-    search.attack(attack)
+    search = measurement.search(images, labels)
+    search.attack()
     perturbations = (search.adversarial - images) / measurement.span
     return gallery(
         measurement,
@@ -117,8 +118,7 @@ def gallery(
     verdicts = [measurement.runner.judge(view) for view in views.values()]
     shown = {name: measurement.to_unit(view) for name, view in views.items()} | dict(pictures or {})
     logits = np.stack([verdict.logits for verdict in verdicts], axis=1)
-    # A random model's answer is that of most draws.
-    answers = np.array([[np.bincount(row + 1).argmax() - 1 for row in v.draws] for v in verdicts]).T
+    answers = np.stack([verdict.answers for verdict in verdicts], axis=1)
     return Result(
         quantity="probability of the true class",
         fraction=True,

@@ -1,19 +1,19 @@
 """The spectrum of a model's gradient under attack."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-import keras
 import numpy as np
 from keras import ops
 
-from tf_freqrobust.analysis.measurement import AttackMeasurement, weighted
 from tf_freqrobust.attacks import PGD, Attack
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.measurement import AttackMeasurement, weighted
 from tf_freqrobust.frequency.dct import BLOCK, ZIGZAG, block_frequencies, dct2
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 from tf_freqrobust.threat import Threat
 
 _PGD = PGD()
@@ -26,7 +26,7 @@ class _View(NamedTuple):
 
 
 def noise_gradients(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _PGD,
@@ -34,7 +34,8 @@ def noise_gradients(
     block_size: int | None = None,
     per_class: bool = False,
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """The mean of |DCT(gradient of the true class's logit)| where the attack ends.
 
@@ -49,24 +50,25 @@ def noise_gradients(
     (12, 20)
     """
     checks.check_choice("block_size", block_size, (None, BLOCK))
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     return _measure(measurement, lambda _: [_View(block_size, per_class)])[0]
 
 
 def noise_gradient_views(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     threat: Threat,
     attack: Attack = _PGD,
     *,
     seed: int = 0,
-    **runner_options: Any,
+    surrogate: Model | None = None,
+    **runner_options: Unpack[RunnerOptions],
 ) -> list[Result]:
     """`noise_gradients` of the whole image, of 8x8 blocks, and for each class, from one attack.
 
     The classes' spectra are those of the whole image for up to 20 classes, and else of blocks.
     """
-    measurement = AttackMeasurement(model, data, threat, attack, seed, **runner_options)
+    measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
 
     def views(classes: int) -> list[_View]:
         class_blocks = None if classes <= _MOST_WHOLE_CLASS_MAPS else BLOCK
@@ -80,11 +82,12 @@ def _measure(measurement: AttackMeasurement, views: Callable[[int], list[_View]]
     sums: dict[_View, dict[int, np.ndarray]] = {}
     seen, flat = [], 0
     for first, images, labels in measurement.pools("Noise gradients"):
+        measurement.require_gradient("The spectrum of the gradient")
         rows = (
             measurement.final_points(images, labels, first),
             measurement.true_logits(images, labels),
         )
-        whole, blocks = measurement.runner.map(_spectra, rows)
+        whole, blocks = measurement.plan.routes[0].map(_spectra, rows)
         if not np.isfinite(whole).all():
             raise ValueError("The model's gradient holds NaN or infinity, so it has no spectrum.")
         for view in views(measurement.runner.classes):
@@ -123,12 +126,13 @@ def _result(
     groups, counts = np.unique(labels * view.per_class, return_counts=True)
     means = np.stack([sums[group] for group in groups]) * measurement.span / counts[:, None, None]
     axes = [Axis("down", range(means.shape[1])), Axis("across", range(means.shape[2]))]
-    kind = "noise_gradients" + "_per_class" * view.per_class
+    kind = "noise_gradients_per_class" if view.per_class else "noise_gradients"
+    by_class = " by class" if view.per_class else ""
     of_what = "8 by 8 blocks" if view.block_size else "the whole image"
     return Result(
-        name=kind + "_8x8" * bool(view.block_size),
+        name=f"{kind}_8x8" if view.block_size else kind,
         kind=kind,
-        title=f"Noise gradients{' by class' * view.per_class}, spectrum of {of_what}",
+        title=f"Noise gradients{by_class}, spectrum of {of_what}",
         quantity="mean size of the gradient",
         values=means if view.per_class else means[0],
         axes=[Axis("class", measurement.names(groups)), *axes] if view.per_class else axes,

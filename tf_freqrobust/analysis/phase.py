@@ -1,29 +1,30 @@
 """What the Fourier phase holds, and whether a model follows it or the amplitude."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 
-from tf_freqrobust.analysis.measurement import Measurement, draw
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
+from tf_freqrobust.errors import NotApplicable
+from tf_freqrobust.evaluation.measurement import Measurement, draw
 from tf_freqrobust.evaluation.sanity import Answers
 from tf_freqrobust.frequency import recombine
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 
 _PARTNERS = 128
 
 
 def amplitude_phase_swap(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     *,
     value_range: checks.ValueRange = (0, 1),
     seed: int = 0,
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """Accuracy with an image's own phase and another's amplitude, and the other way round.
 
@@ -38,7 +39,7 @@ def amplitude_phase_swap(
     measurement = Measurement(model, data, value_range, seed, **runner_options)
     partners, partner_labels, _ = draw(data, _PARTNERS, value_range, seed)
     if len(set(partner_labels)) < 2:
-        raise ValueError(
+        raise NotApplicable(
             "`data` must hold at least two classes, to swap between them. The"
             f" {len(partners)} images drawn from it are all of class {partner_labels[0]}."
         )

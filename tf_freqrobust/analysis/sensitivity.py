@@ -1,32 +1,32 @@
 """What happens when one frequency is removed, or one wave is added. No attack is involved."""
 
 import math
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 from keras import ops
 from scipy import special
 
 from tf_freqrobust import backend
-from tf_freqrobust.analysis.measurement import Measurement, weighted
 from tf_freqrobust.attacks.attack import check_positive
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks
+from tf_freqrobust.evaluation.measurement import Measurement, weighted
 from tf_freqrobust.evaluation.sanity import Answers
 from tf_freqrobust.frequency.dct import ZIGZAG, block_frequencies, dct2, idct2
 from tf_freqrobust.results import Axis, Result
+from tf_freqrobust.runner import Model, RunnerOptions
 
 _SMALL_SIDE, _SMALL_EPSILON, _LARGE_EPSILON = 64, 4.0, 15.7
 
 
 def occlusion(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     *,
     value_range: checks.ValueRange = (0, 1),
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """The mean of |h(x) - h(x without frequency f)| for each f in zigzag order.
 
@@ -85,7 +85,7 @@ def _mean_interval(sums: np.ndarray, squares: np.ndarray, count: int) -> np.ndar
 
 
 def fourier_heatmap(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     epsilon: float | None = None,
     *,
@@ -93,7 +93,7 @@ def fourier_heatmap(
     step: int = 1,
     value_range: checks.ValueRange = (0, 1),
     seed: int = 0,
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """The error after adding each wave cos(2 pi (u y / H + v x / W)) (Yin et al., 2019).
 

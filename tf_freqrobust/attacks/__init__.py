@@ -4,6 +4,7 @@ from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.apgd import APGD
 from tf_freqrobust.attacks.attack import Attack
 from tf_freqrobust.attacks.autoattack import AutoAttack
+from tf_freqrobust.attacks.batch import attack_batch
 from tf_freqrobust.attacks.cleverhans import CleverHans
 from tf_freqrobust.attacks.fab import FAB
 from tf_freqrobust.attacks.pgd import FGSM, PGD
@@ -22,5 +23,6 @@ __all__ = [
     "Search",
     "Square",
     "Triage",
+    "attack_batch",
     "losses",
 ]

@@ -11,8 +11,8 @@ from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.attack import Attack
 from tf_freqrobust.attacks.losses import Objective
 from tf_freqrobust.attacks.pgd import AscentState, attempts
-from tf_freqrobust.attacks.run import Best, Run, Scene, choose, stretches
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.trajectories import Best, Problem, Trajectories, choose, stretches
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data.checks import check_choice, check_count
 from tf_freqrobust.threat import Position
@@ -36,14 +36,16 @@ class _Iteration(NamedTuple):
     objective: Objective
     passes: tuple[int, int] = (1, 0)
 
-    def step(self, scene: Scene, state: _State, iteration: Tensor) -> _State:
+    def step(self, problem: Problem, state: _State, iteration: Tensor) -> _State:
         delta, size = (
             state.position.delta,
             per_row(state.step_size * ops.cast(iteration > 0, "float32")),
         )
-        position = scene.geometry.step(state.position, state.gradient, size, scene.examples.images)
-        moved = scene.with_momentum(state.previous, delta, position.delta, iteration <= 1)
-        gradient, here = scene.gradient(self.objective, moved)
+        position = problem.geometry.step(
+            state.position, state.gradient, size, problem.examples.images
+        )
+        moved = problem.with_momentum(state.previous, delta, position.delta, iteration <= 1)
+        gradient, here = problem.gradient(self.objective, moved)
         best, best_gradient = choose(
             here.beats(state.best), (here, gradient), (state.best, state.best_gradient)
         )
@@ -96,18 +98,16 @@ class APGD(Attack):
             zeros, count = np.zeros_like(start), len(rows)
             ascent = AscentState.at(search, start, momentum=True)
             counters = np.full(count, 2.0), np.full(count, np.inf), np.zeros(count)
-            run = Run(search, rows, _State(*ascent, zeros, zeros, *counters), targets)
+            run = Trajectories(search, rows, _State(*ascent, zeros, zeros, *counters), targets)
             run.notes = {"halved": np.ones(count, bool), "best_loss": np.full(count, -np.inf)}
             for done, until in itertools.pairwise([-1, *self.checkpoints, self.steps]):
                 for stretch in stretches(done + 1, until + 1, longest=20):
                     run.advance(iteration, *stretch)
                 _review(run, window=until - max(done, 0))
-            moves = run.state.position.delta - start[np.searchsorted(rows, run.rows)]
-            search.note_moves(run.rows, moves)
             run.retire()
 
 
-def _review(run: Run, window: int) -> None:
+def _review(run: Trajectories, window: int) -> None:
     """Halves the step of each row that stalls, and sends it back to its best point."""
     state = run.state
     oscillates = state.rises <= 0.75 * window

@@ -19,6 +19,11 @@ class Attack(abc.ABC):
 
     takes_targets: ClassVar[bool] = False
     """Whether it can aim at classes that the caller chooses."""
+    uses_gradients: ClassVar[bool] = True
+    takes_repairs: ClassVar[bool] = True
+    """Whether it follows a repaired gradient, or runs on the model as it is."""
+    searches_black_box: ClassVar[bool] = False
+    """Whether it makes a black-box search by itself. If not, one is added where it is needed."""
 
     @abc.abstractmethod
     def run(self, search: Search) -> None:

@@ -3,21 +3,24 @@
 import numpy as np
 
 from tf_freqrobust.attacks.pairs import Pairs
-from tf_freqrobust.attacks.run import Run
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.attacks.square import STANDARD_QUERIES, Square
+from tf_freqrobust.attacks.trajectories import Trajectories
 from tf_freqrobust.runner import COHORT
 
 _FROM_SCRATCH, _POLISH = Square(), Square(first_share=0.03)
-# After so many queries, a search goes on only if its gap is under `reach` times what it added
-# since the last review.
+# At each of these query counts, a search goes on only if its gap to the boundary is under the
+# given multiple of what it has gained since the last count.
 _REVIEWS = ((20, 100.0), (100, 20.0), (500, 8.0), (2000, 3.0))
-# Shares of the gradients' gain. A search from scratch that has the first passes its first review,
-# and any search that has the second puts the gradients in doubt.
-_EARLY_PACE, _OUTDONE = 0.7, 1.02
-# Going on from so many queries takes this share, unless the example is suspect.
+# A search from scratch goes on past the first review if it has this share of the gradients' gain.
+_EARLY_PACE = 0.7
+# A search that gains this many times as much as the gradients puts them in doubt.
+_OUTDONE = 1.02
+# Past `_LONG` queries, a search goes on only if it gains `_FAR_OUTDONE` times as much as the
+# gradients, or its example is suspect.
 _LONG, _FAR_OUTDONE = 500, 1.15
-# Classes aimed at in doubt, where the clean gap is under this multiple of the highest gain.
+# An example in doubt is also searched toward this many single classes, if its clean gap is under
+# `_NEAR` times the highest gain.
 _DOUBTED_TARGETS, _NEAR = 3, 2.0
 
 _MISLED = (
@@ -30,13 +33,16 @@ _MISLED = (
 class Audit:
     """Square from the gradients' best point, from scratch, and in doubt toward single classes."""
 
-    def __init__(self, search: Search, pairs: Pairs, effort: float) -> None:
+    def __init__(
+        self, search: Search, pairs: Pairs, effort: float, without_gradient: np.ndarray
+    ) -> None:
         self._search, self._pairs, self._effort = search, pairs, effort
         self._clean = pairs.clean.max(axis=1)
         self._gain = pairs.best.max(axis=1) - self._clean
         self._highest_gain = self._gain.copy()
         self._cohorts = (search.first_index + np.arange(len(self._gain))) // COHORT
-        self._suspect = search.without_gradient
+        self._without_gradient = without_gradient & ~search.broken
+        self._suspect = self._without_gradient.copy()
 
     @property
     def _doubted(self) -> np.ndarray:
@@ -44,27 +50,26 @@ class Audit:
 
     def run(self) -> None:
         search = self._search
-        search.settle()
         audited = ~search.broken
         if len(rows := search.survivors):
             start = search.adversarial[rows] - search.images[rows]
             self._follow(_POLISH, _POLISH.start(search, rows, pattern=start))
         if len(rows := search.survivors):
             run = _FROM_SCRATCH.start(search, rows)
-            self._follow(_FROM_SCRATCH, run, _EARLY_PACE / self._effort, search.without_gradient)
+            self._follow(_FROM_SCRATCH, run, _EARLY_PACE / self._effort, self._without_gradient)
         # The margin has a local maximum for each class, and those searches each found only one.
-        near = search.without_gradient | (-self._clean < self._effort * _NEAR * self._highest_gain)
+        near = self._without_gradient | (-self._clean < self._effort * _NEAR * self._highest_gain)
         nearest = 1 + np.argsort(-self._pairs.best[:, 1:], axis=1, kind="stable")
         for rank in range(min(_DOUBTED_TARGETS, nearest.shape[1] - 1)):
             if len(rows := np.flatnonzero(self._doubted & near & ~search.broken)):
                 targets = self._pairs.targets[rows, nearest[rows, rank]]
                 self._follow(_FROM_SCRATCH, _FROM_SCRATCH.start(search, rows, targets))
-        search.report(_MISLED, (audited & search.broken & ~search.without_gradient).sum())
+        search.report(_MISLED, (audited & search.broken & ~self._without_gradient).sum())
 
     def _follow(
         self,
         square: Square,
-        run: Run,
+        run: Trajectories,
         early_pace: float = _OUTDONE,
         to_the_end: np.ndarray | None = None,
     ) -> None:

@@ -1,6 +1,7 @@
 """The standard AutoAttack suite."""
 
 import dataclasses
+from typing import ClassVar
 
 from tf_freqrobust.attacks.apgd import APGD
 from tf_freqrobust.attacks.attack import Attack
@@ -22,8 +23,12 @@ class AutoAttack(Attack):
     """AutoAttack (Croce and Hein, 2020): APGD-CE, APGD-T, FAB-T and Square, each on the survivors.
 
     A model that is random at inference gets the suite's own variant for that: APGD-CE and APGD-DLR
-    with averaged gradients.
+    with averaged gradients. No gradient is repaired, so that figures compare with published ones.
+    If the model hides its gradient, the result says that it overstates.
     """
+
+    takes_repairs: ClassVar[bool] = False
+    searches_black_box: ClassVar[bool] = True
 
     def run(self, search: Search) -> None:
         for name, attack in (_STANDARD if search.draws == 1 else _FOR_RANDOM_MODELS).items():

@@ -7,11 +7,14 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from tf_freqrobust.attacks.attack import Attack
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.frequency import BandMix
+
+_LARGEST_LEAD = 15.0
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -40,14 +43,19 @@ class CleverHans(Attack):
     def run(self, search: Search) -> None:
         import tensorflow as tf
 
-        threat, classifier = search.threat, search.runner.findings.classifier
+        threat, classifier = search.threat, search.route.classifier
+        if not search.plan.routes:
+            return
         if isinstance(threat.gradient_band, BandMix):
             raise ValueError("CleverHans' attacks cannot mix bands. Use PGD() for a BandMix.")
         bands = [band for band in (threat.gradient_band, threat.band) if band is not None]
         low, span = threat.value_range[0], threat.value_range[1] - threat.value_range[0]
 
-        # A graph, since only there can the logits be taken from before a softmax.
-        logits = tf.function(lambda x: classifier.logits(low + span * x), reduce_retracing=True)
+        # A graph, since only there can the logits be found and their gradient repaired.
+        logits = tf.function(
+            lambda images: _unsaturated(classifier.repaired_logits(low + span * images)),
+            reduce_retracing=True,
+        )
 
         @tf.custom_gradient
         def watched(images: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
@@ -78,3 +86,9 @@ class CleverHans(Attack):
     def __str__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         return f"CleverHans({getattr(self.function, '__name__', self.function)}{options})"
+
+
+def _unsaturated(logits: Tensor) -> Tensor:
+    """Scales down a lead so large that the gradient of CleverHans' cross-entropy rounds to zero."""
+    top = ops.stop_gradient(ops.top_k(logits, 2)[0])
+    return logits / ops.maximum((top[:, :1] - top[:, 1:]) / _LARGEST_LEAD, 1.0)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from tf_freqrobust.attacks.losses import UNTARGETED, Objective
+from tf_freqrobust.attacks.losses import Objective
 from tf_freqrobust.attacks.pgd import AscentState
-from tf_freqrobust.attacks.run import Best, Run, Scene, choose, stretches
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.trajectories import Best, Problem, Trajectories, choose, stretches
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.threat import Position
 from tf_freqrobust.threat.rows import dot
@@ -29,20 +29,19 @@ class Climb(NamedTuple):
     width: float = 1.0
     shrinking: int = 0
 
-    def __call__(self, search: Search, rows: np.ndarray, targets: np.ndarray, key: int) -> Run:
+    def __call__(
+        self, search: Search, rows: np.ndarray, targets: np.ndarray, key: int
+    ) -> Trajectories:
         """Returns the rows whose example survived, with their places in `rows` as note "at"."""
         start = np.zeros_like(search.images[rows])
         if self.width > 1:
             start = self.width * search.random_starts(rows, key, targets)
         state = _State(*AscentState.at(search, start, momentum=True), np.zeros(len(rows)))
-        run = Run(search, rows, state, targets)
+        run = Trajectories(search, rows, state, targets)
         run.notes = {"at": np.arange(len(rows))}
         step = _Step(search.objective("margin"), *np.array(self, "float32"))
         for stretch in stretches(0, self.gradients, shortest=self.shrinking + 2, longest=25):
             run.advance(step, *stretch)
-        if self.width == 1:
-            untargeted = run.examples.targets == UNTARGETED
-            search.note_moves(run.rows[untargeted], run.state.position.delta[untargeted])
         return run
 
 
@@ -50,7 +49,7 @@ class _State(NamedTuple):
     best: Best
     position: Position
     previous: Tensor
-    promise: Tensor
+    predicted_gain: Tensor
     """What the first step would gain if the model were linear."""
 
 
@@ -61,10 +60,10 @@ class _Step(NamedTuple):
     shrinking: float
     passes: tuple[int, int] = (1, 0)
 
-    def step(self, scene: Scene, state: _State, iteration: Tensor) -> _State:
-        geometry, images, delta = scene.geometry, scene.examples.images, state.position.delta
+    def step(self, problem: Problem, state: _State, iteration: Tensor) -> _State:
+        geometry, images, delta = problem.geometry, problem.examples.images, state.position.delta
         inside = ops.cast(iteration, "float32") - self.shrinking
-        gradient, here = scene.gradient(self.objective, delta)
+        gradient, here = problem.gradient(self.objective, delta)
         best = choose(here.beats(state.best) & (inside >= 0), here, state.best)
 
         excess = ops.relu(-1.0 - inside) / ops.maximum(self.shrinking, 1.0)
@@ -74,8 +73,8 @@ class _Step(NamedTuple):
         if geometry.spreads_steps:
             gradient = geometry.useful(gradient, delta, images)
         position = geometry.step(state.position, gradient, size, images)
-        moved = scene._replace(geometry=geometry).with_momentum(
+        moved = problem._replace(geometry=geometry).with_momentum(
             state.previous, delta, position.delta, (inside <= 0)
         )
-        promise = ops.where(iteration == 0, dot(gradient, moved), state.promise)
-        return _State(best, position._replace(delta=moved), delta, promise)
+        predicted_gain = ops.where(iteration == 0, dot(gradient, moved), state.predicted_gain)
+        return _State(best, position._replace(delta=moved), delta, predicted_gain)

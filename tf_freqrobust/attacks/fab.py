@@ -9,8 +9,8 @@ from keras import ops
 from tf_freqrobust.attacks.attack import Attack
 from tf_freqrobust.attacks.losses import Objective
 from tf_freqrobust.attacks.pgd import AscentState, attempts
-from tf_freqrobust.attacks.run import Run, Scene, choose, stretches
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.trajectories import Problem, Trajectories, choose, stretches
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data.checks import check_count
 from tf_freqrobust.threat import Geometry, Position
@@ -26,9 +26,9 @@ class _Iteration(NamedTuple):
     objective: Objective
     passes: tuple[int, int] = (1, 1)
 
-    def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
-        geometry, images, delta = scene.geometry, scene.examples.images, state.position.delta
-        gradient, here = scene.gradient(self.objective, delta)
+    def step(self, problem: Problem, state: AscentState, iteration: Tensor) -> AscentState:
+        geometry, images, delta = problem.geometry, problem.examples.images, state.position.delta
+        gradient, here = problem.gradient(self.objective, delta)
         gradient = ops.where(ops.isfinite(gradient), gradient, 0.0)
         if geometry.band is not None:
             gradient = geometry.useful(gradient, delta, images)
@@ -41,9 +41,9 @@ class _Iteration(NamedTuple):
         bias = ops.minimum(near / divisor(near + far), _MOST_BIAS)
         delta = (1 - bias) * (delta + _OVERSHOOT * from_here) + (bias * _OVERSHOOT) * from_image
         if geometry.band is None:
-            delta = geometry.apply(images, delta) - images
+            delta = geometry.clip(images, delta)
 
-        there = scene.look(self.objective, delta)
+        there = problem.look(self.objective, delta)
         crossed, size = there.lead > 0, ops.reshape(geometry.norm.size(delta), (-1,))
         there = there._replace(
             loss=ops.where(crossed, -size, -np.inf),
@@ -106,8 +106,7 @@ class FAB(Attack):
         iteration = _Iteration(search.objective("margin"))
         for rows, targets, _ in attempts(search, 1, self.target_classes):
             start = np.zeros_like(search.images[rows])
-            run = Run(search, rows, AscentState.at(search, start), targets)
+            run = Trajectories(search, rows, AscentState.at(search, start), targets)
             for stretch in stretches(0, self.steps, longest=25):
                 run.advance(iteration, *stretch)
-            search.note_moves(run.rows, run.state.position.delta)
             search.submit(run.rows, run.state.best.delta)

@@ -11,8 +11,8 @@ from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.attack import Attack, check_positive
 from tf_freqrobust.attacks.losses import Loss, Objective
-from tf_freqrobust.attacks.run import Best, Run, Scene, choose
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.trajectories import Best, Problem, Trajectories, choose
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data.checks import check_choice, check_count
@@ -39,10 +39,10 @@ class _Ascent(NamedTuple):
     relative_step: float
     passes: tuple[int, int] = (1, 0)
 
-    def step(self, scene: Scene, state: AscentState, iteration: Tensor) -> AscentState:
-        gradient, here = scene.gradient(self.objective, state.position.delta)
-        images = scene.examples.images
-        position = scene.geometry.step(state.position, gradient, self.relative_step, images)
+    def step(self, problem: Problem, state: AscentState, iteration: Tensor) -> AscentState:
+        gradient, here = problem.gradient(self.objective, state.position.delta)
+        images = problem.examples.images
+        position = problem.geometry.step(state.position, gradient, self.relative_step, images)
         return AscentState(choose(here.beats(state.best), here, state.best), position, None)
 
 
@@ -101,11 +101,10 @@ class PGD(Attack):
                 start = search.random_starts(rows, *key)
             else:
                 start = np.zeros_like(search.images[rows])
-            run = Run(search, rows, AscentState.at(search, start), targets)
+            run = Trajectories(search, rows, AscentState.at(search, start), targets)
             run.repeat(ascent, rough_steps, self.gradient_dtype)
             run.repeat(ascent, self.steps - rough_steps)
             last = run.rows, run.state.position.delta
-            search.note_moves(run.rows, last[1] - start[np.searchsorted(rows, run.rows)])
             run.retire()
             search.submit(*last)
 
@@ -128,7 +127,7 @@ class PGD(Attack):
                 f"Training climbs the trainer's own loss, untargeted, but got {self}. "
                 "Leave `loss` and `target_classes` at their defaults."
             )
-        classifier = classifier.hastened(self.gradient_dtype)
+        classifier = classifier.with_fast_gradients(self.gradient_dtype)
 
         def climb(delta: Tensor) -> Tensor:
             def step(_: Tensor, position: Position) -> Position:

@@ -2,28 +2,65 @@
 
 import dataclasses
 import zlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tf_freqrobust.attacks import losses
 from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
-from tf_freqrobust.attacks.saturation import ROUNDING, check_unsaturated
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
+from tf_freqrobust.classifier.classifier import SMALLEST_PROBABILITY
 from tf_freqrobust.frequency import projectors
 from tf_freqrobust.runner import Runner, Verdicts
+from tf_freqrobust.runner.gradient_check import logits_of
+from tf_freqrobust.runner.programs import Function
 from tf_freqrobust.threat import Geometry, Threat
 
 if TYPE_CHECKING:
     from tf_freqrobust.attacks.attack import Attack
 
 
-_NO_GRADIENT = (
-    "The gradient is zero or missing on {count} of the examples, so only a black-box search can "
-    "break them. Triage and AutoAttack spend its full budget there; other attacks overstate "
-    "robustness. An attack that knows the defence may break more."
+_FLAT = (
+    "No attack changed the model's scores on {count} of the examples that count as robust. A flat "
+    "output hides how near they are to breaking, so an attack that knows the model may break them."
 )
+# Some kernels' results differ in the last bits with a row's place in its batch.
+_ROUNDING = 1e-6
+
+
+class Route(NamedTuple):
+    """Scores to climb: the model's own, those of its ensemble's members, or a surrogate's.
+
+    `is_exact` says that they are the logits by which the model is judged.
+    """
+
+    runner: Runner
+    classifier: Classifier
+    is_exact: bool
+
+    def map(self, function: Function, rows: Any, shared: Any = None) -> Any:
+        return self.runner.map(function, rows, shared, self.classifier)
+
+
+class Plan(NamedTuple):
+    """How one model is attacked. `plan.make_plan` derives it from the model's examination.
+
+    Attributes:
+        attacks: Each runs on what the last one left.
+        routes: For gradients, the most promising first. Triage takes each, and others the first.
+        queried: What a black-box search asks.
+        restriction: Why the result overstates robustness, in the words that head it.
+    """
+
+    attacks: tuple["Attack", ...]
+    routes: tuple[Route, ...]
+    queried: Route
+    restriction: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def noted(self, note: str) -> "Plan":
+        return self._replace(notes=(*self.notes, note))
 
 
 @dataclasses.dataclass
@@ -47,7 +84,8 @@ class Search:
     Attributes:
         images, labels: The clean examples, in the units of the threat's `value_range`.
         targets: The class that each must be given, or None if any mistake is a success.
-        clean_logits: (examples, classes).
+        route: Where gradients and `clean_logits` come from.
+        verdicts: The model's own, on the clean examples.
         correct: Whether the model gets each clean example right.
         broken: Whether the model has confirmed a success on `adversarial`.
         adversarial: The best image so far for each example, once `settle` has run.
@@ -56,6 +94,7 @@ class Search:
     def __init__(
         self,
         runner: Runner,
+        plan: Plan,
         threat: Threat,
         images: np.ndarray,
         labels: np.ndarray,
@@ -66,21 +105,22 @@ class Search:
         ledger: Ledger | None = None,
         verdicts: Verdicts | None = None,
     ) -> None:
-        self.runner, self.threat, self.seed = runner, threat, seed
+        self.runner, self.plan, self.threat, self.seed = runner, plan, threat, seed
+        self.route = plan.routes[0] if plan.routes else plan.queried
         self.images, self.labels, self.targets = images, labels, targets
         self.ledger = ledger or Ledger()
         self.first_index = first_index
         self._stage = "attack"
 
-        verdicts = verdicts or runner.judge(images)
-        self.draws = runner.findings.classifier.draws
-        self.clean_logits, self.correct = verdicts.logits, verdicts.chose(labels)
+        self.verdicts = verdicts = verdicts or runner.judge(images)
+        self.draws = runner.examination.classifier.draws
+        self.correct = verdicts.chose(labels)
+        self._clean_logits: dict[int, np.ndarray] = {}
         self.broken = ~self.correct if targets is None else verdicts.chose(targets)
         self.adversarial = images.copy()
         self._delta = np.zeros_like(images)
         self._odds = np.full(len(images), -np.inf)
         self._judged = np.ones(len(images), bool)
-        self._climbed, self._moved = np.zeros((2, len(images)), bool)
         threat.check_fits(*images.shape[1:3])
 
     @property
@@ -88,38 +128,36 @@ class Search:
         return np.flatnonzero(~self.broken)
 
     @property
-    def without_gradient(self) -> np.ndarray:
-        """The examples that gradient steps were tried on, and never moved."""
-        return self._climbed & ~self._moved
+    def clean_logits(self) -> np.ndarray:
+        """(examples, classes), by the current route."""
+        if self.route.is_exact:
+            return self.verdicts.logits
+        if (key := id(self.route)) not in self._clean_logits:
+            self._clean_logits[key] = self.logits(self.images)
+        return self._clean_logits[key]
 
     @property
     def geometry(self) -> Geometry:
-        return self.threat.geometry()
+        return self.runner.geometry(self.threat)
 
-    def attack(self, attack: "Attack") -> None:
-        """Runs an attack on the survivors, and leaves every verdict confirmed."""
-        self._stage = type(attack).__name__
-        if len(self.survivors) and self.threat.epsilon:
-            known = self.without_gradient
-            if attack.run(self) is not None:
+    def logits(self, images: np.ndarray) -> np.ndarray:
+        """The current route's scores."""
+        self.spend(forwards=len(images))
+        return self.route.map(logits_of, images)
+
+    def attack(self) -> None:
+        """Runs the plan's attacks on the survivors, and leaves every verdict confirmed."""
+        if not self.geometry.radius:
+            return
+        for attack in self.plan.attacks:
+            self._stage = type(attack).__name__
+            if len(self.survivors) and attack.run(self) is not None:
                 raise ValueError(
                     f"{self._stage}.run returned a value, which nothing would judge. "
                     "Hand perturbations to `search.submit(rows, delta)`."
                 )
             self.settle()
-            stuck = self.without_gradient
-            signs = {"standing": ~self.broken, "stuck": stuck, "unchanged": self._gained_nothing()}
-            check_unsaturated(self.runner, self.images, self.clean_logits, **signs)
-            if not self.threat.restriction:  # A model may rightly ignore a band.
-                self.report(_NO_GRADIENT, (stuck & ~known).sum())
-
-    def note_moves(self, rows: np.ndarray, moves: np.ndarray) -> None:
-        """Takes note of how far a run of gradient steps has carried each row."""
-        self._climbed[rows] = True
-        rounding = 1e-6 * np.abs(self.threat.value_range).max()
-        self._moved[rows] |= (np.abs(moves) > min(rounding, self.threat.radius / 1e4)).any(
-            (1, 2, 3)
-        )
+        self._check_for_flat_outputs()
 
     def begin(self, stage: str) -> None:
         """Names the stage to which successes and passes are booked from now on."""
@@ -182,7 +220,7 @@ class Search:
             return delta
         self.spend(gradients=len(rows))
         shared = self.geometry, self.objective(loss)
-        return self.runner.map(_gradient, (self.examples(rows), delta), shared)
+        return self.route.map(_gradient, (self.examples(rows), delta), shared)
 
     def submit(self, rows: np.ndarray, delta: np.ndarray) -> None:
         """Brings perturbations into the threat, and keeps the best that the model confirms."""
@@ -227,14 +265,23 @@ class Search:
         self._odds[rows] = -np.inf
         self.submit(rows, self._delta[rows])
 
-    def _gained_nothing(self) -> np.ndarray:
-        """Where steps changed the image and not its odds. Rounding can pass for a gradient."""
-        clean = self._log_odds(np.arange(len(self.images)), self.clean_logits)
-        unchanged = self._climbed & np.isclose(self._odds, clean, rtol=ROUNDING, atol=0)
-        unchanged[unchanged] = (self.adversarial[unchanged] != self.images[unchanged]).any(
-            (1, 2, 3)
-        )
-        return unchanged
+    def _check_for_flat_outputs(self) -> None:
+        """The examination saw only a few images, and the outputs may be flat on others."""
+        rows, classifier = self.survivors, self.runner.examination.classifier
+        # A model may rightly ignore a band. Other routes are there because the outputs are flat.
+        if self.threat.restriction or not self.route.is_exact:
+            return
+        logits = self.verdicts.logits[rows]
+        flat = np.isclose(self._odds[rows], self._log_odds(rows, logits), rtol=_ROUNDING, atol=0)
+        if classifier.probabilities and classifier.head is None and not self.plan.restriction:
+            runner_up = np.sort(logits, axis=1)[:, -2]
+            if count := np.sum(runner_up < np.log(SMALLEST_PROBABILITY) + 1):
+                raise ValueError(
+                    f"The model's outputs are saturated on {count} of the images, as probabilities "
+                    "of exactly 0 and 1 are. That hides from every attack how near they are to "
+                    "breaking. Make it return logits, or end it in a softmax or sigmoid."
+                )
+        self.report(_FLAT, flat.sum())
 
     def _keep(self, rows: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Which candidates are their example's best so far. Notes their odds."""
@@ -263,7 +310,9 @@ def _gradient(
 ) -> Tensor:
     (examples, delta), (geometry, objective) = rows, shared
     images = geometry.apply(examples.images, delta)
-    gradient, _ = classifier.hastened().gradient(images, lambda z: objective.loss(z, examples))
+    gradient, _ = classifier.with_fast_gradients().gradient(
+        images, lambda logits: objective.loss(logits, examples)
+    )
     return gradient if geometry.support is None else projectors.project(geometry.support, gradient)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tf_freqrobust.attacks import square_proposals
 from tf_freqrobust.attacks.attack import Attack
-from tf_freqrobust.attacks.run import Best, Run
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.attacks.square_proposals import QUERIES_AT_ONCE, SquareState
+from tf_freqrobust.attacks.trajectories import Best, Trajectories
 from tf_freqrobust.data.checks import check_count
 
 STANDARD_QUERIES = 5000
@@ -33,6 +33,8 @@ class Square(Attack):
     first_share: float = 0.8
 
     takes_targets: ClassVar[bool] = True
+    uses_gradients: ClassVar[bool] = False
+    searches_black_box: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count("queries", self.queries)
@@ -50,15 +52,15 @@ class Square(Attack):
         rows: np.ndarray,
         targets: np.ndarray | None = None,
         pattern: np.ndarray | None = None,
-    ) -> Run:
+    ) -> Trajectories:
         """Rows at a perturbation, by default the attack's own first one. Query 0 measures it."""
         if pattern is None:
             pattern = square_proposals.for_threat(search.threat).first_pattern(search, rows)
         signs = np.copysign(1, pattern) if search.threat.restriction else None
         state = SquareState(Best.before(pattern, search.runner.classes), signs)
-        return Run(search, rows, state, targets)
+        return Trajectories(search, rows, state, targets, search.plan.queried)
 
-    def query(self, run: Run, start: int, stop: int) -> None:
+    def query(self, run: Trajectories, start: int, stop: int) -> None:
         """Makes these queries. Each has the same square in every example and in every batch."""
         search = run.search
         proposals, shape = square_proposals.for_threat(search.threat), search.images.shape[1:]

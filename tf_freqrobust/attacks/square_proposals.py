@@ -10,8 +10,8 @@ import numpy as np
 from keras import ops
 
 from tf_freqrobust.attacks.losses import Objective
-from tf_freqrobust.attacks.run import Best, Scene, choose
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.trajectories import Best, Problem, choose
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.threat import Threat
 from tf_freqrobust.threat.rows import dot, per_row
@@ -51,9 +51,9 @@ class _Signs(NamedTuple):
             patch[_window(random, shape, side)] = _signs(random, shape[2])
         return cls(objective, patches)
 
-    def step(self, scene: Scene, state: SquareState, query: Tensor) -> SquareState:
-        patch = self.patches[query] * scene.geometry.radius
-        tried = scene.look(self.objective, _pasted(patch, state.best.delta))
+    def step(self, problem: Problem, state: SquareState, query: Tensor) -> SquareState:
+        patch = self.patches[query] * problem.geometry.radius
+        tried = problem.look(self.objective, _pasted(patch, state.best.delta))
         return SquareState(choose(tried.beats(state.best), tried, state.best), None)
 
 
@@ -92,8 +92,8 @@ class _Bumps(NamedTuple):
             receivers[query][receiver] = windows[query][receiver] = windows[query][donor] = 1
         return cls(objective, patches, receivers, windows)
 
-    def step(self, scene: Scene, state: SquareState, query: Tensor) -> SquareState:
-        geometry, images = scene.geometry, scene.examples.images
+    def step(self, problem: Problem, state: SquareState, query: Tensor) -> SquareState:
+        geometry, images = problem.geometry, problem.examples.images
         delta, windows = state.best.delta, self.windows[query]
 
         def mass(field: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ class _Bumps(NamedTuple):
         bumps = unit(self.patches[query] + unit(delta * self.receivers[query]))
         delta = delta - moved + bumps * ops.sqrt(unspent + mass(moved))
         delta = delta * ops.divide_no_nan(geometry.radius, geometry.norm.size(delta))
-        tried = scene.look(self.objective, geometry.apply(images, delta) - images)
+        tried = problem.look(self.objective, geometry.clip(images, delta))
         return SquareState(choose(tried.beats(state.best), tried, state.best), None)
 
 
@@ -131,12 +131,14 @@ class _Textures(NamedTuple):
         patches[::2] *= _signs(random, *patches[::2].shape)
         return cls(objective, patches)
 
-    def step(self, scene: Scene, state: SquareState, query: Tensor) -> SquareState:
-        geometry = scene.geometry._replace(passes=ops.minimum(scene.geometry.passes, _BAND_PASSES))
+    def step(self, problem: Problem, state: SquareState, query: Tensor) -> SquareState:
+        geometry = problem.geometry._replace(
+            passes=ops.minimum(problem.geometry.passes, _BAND_PASSES)
+        )
         pattern = _pasted(self.patches[query], state.pattern)
         direction = geometry.direction(pattern, geometry.position(pattern).memory).delta
-        delta = geometry.project(direction * geometry.radius, scene.examples.images)
-        tried = SquareState(scene.look(self.objective, delta), pattern)
+        delta = geometry.project(direction * geometry.radius, problem.examples.images)
+        tried = SquareState(problem.look(self.objective, delta), pattern)
         return choose(tried.best.beats(state.best), tried, state)
 
 

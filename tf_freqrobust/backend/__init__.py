@@ -1,6 +1,7 @@
 """The few things that `keras.ops` cannot say, once for TensorFlow and once for JAX."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 import keras
@@ -10,30 +11,50 @@ State = TypeVar("State")
 
 if keras.backend.backend() == "tensorflow":
     from tf_freqrobust.backend import tensorflow as _active
+    from tf_freqrobust.backend import tensorflow_graph as _graph
 elif keras.backend.backend() == "jax":
     from tf_freqrobust.backend import jax as _active  # type: ignore[no-redef]
+    from tf_freqrobust.backend import jax_graph as _graph  # type: ignore[no-redef]
 else:
     raise ImportError(
         f"tf_freqrobust runs on TensorFlow and JAX, but Keras uses {keras.backend.backend()!r}. "
         "Set KERAS_BACKEND=tensorflow or KERAS_BACKEND=jax."
     )
 
+ModelGraph = _graph.ModelGraph
 Program = _active.Program
+as_seed = _active.as_seed
 batch_norm = getattr(_active, "batch_norm", None)  # XLA fuses the plain operations by itself.
-call_unsquashed = _active.call_unsquashed
 compiled = _active.compiled
 exact_matmul = _active.exact_matmul
 has_accelerator = _active.has_accelerator
+in_graph = _active.in_graph
 inference_scope = _active.inference_scope
 input_gradient = _active.input_gradient
 placement = _active.placement
 replica_seed = _active.replica_seed
+seed_from = _active.seed_from
 uniform = _active.uniform
+unify_replicas = _active.unify_replicas
 
 
 def next_seed(generator: keras.random.SeedGenerator) -> Tensor:
     """Draws a seed that differs from replica to replica, as the generator's own does not."""
     return replica_seed(generator.next())
+
+
+def outside_trace(model: keras.Layer, function: Callable[[], State]) -> State:
+    """Calls `function` on values, even while a step of `model` is being traced.
+
+    A new thread is outside every trace, and outside the scopes of Keras and of a strategy.
+    """
+
+    def call() -> State:
+        with _active.with_values(model):
+            return function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
 
 
 def loop(

@@ -2,9 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -38,13 +37,33 @@ def input_gradient(
     function: Callable[[jax.Array], tuple[jax.Array, Any]], inputs: jax.Array
 ) -> tuple[jax.Array, Any]:
     """The gradient of the summed first output, zero where there is none, and the second output."""
-    losses, pull_back, auxiliary = jax.vjp(function, jnp.asarray(inputs), has_aux=True)
-    return pull_back(jnp.ones_like(losses))[0], auxiliary
+    try:
+        losses, pull_back, auxiliary = jax.vjp(function, jnp.asarray(inputs), has_aux=True)
+        return pull_back(jnp.ones_like(losses))[0], auxiliary
+    except (ValueError, NotImplementedError):
+        # A callback or a while loop has no gradient. Any other error is raised again by this call.
+        return jnp.zeros_like(inputs), function(inputs)[1]
+
+
+def in_graph(function: Callable[..., Any], *tensors: jax.Array) -> Any:
+    """`function(*tensors)`. JAX can read a model's operations in eager mode too."""
+    return function(*tensors)
 
 
 def shaped_like(tensor: jax.Array, like: jax.Array) -> jax.Array:
     """The tensor itself: JAX never loses a shape."""
     return tensor
+
+
+def as_seed(pair: Any) -> jax.Array:
+    """Two integers as a seed tensor."""
+    return jnp.asarray(pair, jnp.uint32)
+
+
+def seed_from(images: jax.Array) -> jax.Array:
+    """A seed that changes with the images."""
+    total = jax.lax.stop_gradient(images).sum(dtype=jnp.float32)
+    return as_seed([jax.lax.bitcast_convert_type(total, jnp.uint32), 0])
 
 
 def replica_seed(seed: jax.Array) -> jax.Array:
@@ -64,39 +83,33 @@ def inference_scope(
 
     Their own state cannot advance inside a compiled loop, where every pass would draw the same.
     """
-    digest = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(images).sum(), jnp.uint32)
-    salt = jnp.stack([digest, jnp.uint32(draw) << 16])
+    salt = seed_from(images) ^ as_seed([0, jnp.uint32(draw) << 16])
     weights = [(weight, weight.value) for weight in model.weights]
     seeds = [(seed, seed.value ^ salt) for seed in seed_variables(model)]
     return keras.StatelessScope(weights + seeds)
 
 
-def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, jax.Array | None]:
-    """Calls a model, and notes what went into its final softmax or sigmoid.
+@contextlib.contextmanager
+def with_values(model: keras.Layer) -> Iterator[None]:
+    """Gives untrained values to the variables that `fit` has emptied while it holds their state."""
+    emptied = [variable for variable in model.variables if variable._value is None]
+    random = np.random.default_rng(0)
+    try:
+        for variable in emptied:
+            if variable.ndim > 1:
+                fan_in = np.prod(variable.shape[:-1])
+                variable.assign(random.normal(0, fan_in**-0.5, variable.shape))
+            else:
+                is_offset = variable.name in ("bias", "beta", "moving_mean")
+                variable.assign(np.full(variable.shape, 0 if is_offset else 1))
+        yield
+    finally:
+        for variable in emptied:
+            variable._value = None
 
-    JAX's traces hold neither as an operation, so the two functions are watched during the call.
-    """
-    seen: list[tuple[jax.Array, jax.Array]] = []
 
-    def watched(squash: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-        def record(logits: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
-            seen.append((logits, squash(logits, *args, **kwargs)))
-            return seen[-1][1]
-
-        return record
-
-    with mock.patch.multiple(
-        jax.nn, softmax=watched(jax.nn.softmax), sigmoid=watched(jax.nn.sigmoid)
-    ):
-        outputs = call()
-    seen = [pair for pair in seen if pair[1].size == getattr(outputs, "size", None)]
-    logits, squashed = seen.pop() if seen else (None, None)
-    while seen and seen[-1][1] is logits:
-        logits = seen.pop()[0]
-    # Of several squashes side by side, as in an ensemble, none explains the outputs alone.
-    if logits is None or (seen and squashed is not outputs):
-        return outputs, None
-    return outputs, logits.reshape(outputs.shape)
+def unify_replicas(model: keras.Layer) -> None:
+    """Nothing to do: a variable has one value here, on however many devices."""
 
 
 def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
@@ -117,6 +130,7 @@ class Program:
     """`function(rows, shared)` over lists of arrays, with the rows split over the devices."""
 
     is_pure = False  # Not known to be: a callback could hide a random draw.
+    uses_xla = True
 
     def __init__(
         self, function: Callable[..., list[jax.Array]], model: keras.Layer, placement: Placement

@@ -11,6 +11,8 @@ class Placement(NamedTuple):
     distribution: Any
     replicas: int
     xla: bool
+    xla_is_optional: bool = False
+    """Whether a program that XLA cannot compile may run without it."""
 
 
 def seed_variables(model: keras.Layer) -> list[keras.Variable]:

@@ -11,8 +11,6 @@ import tensorflow as tf
 
 from tf_freqrobust.backend.shared import Placement, seed_variables
 
-_SQUASHES = {"Softmax", "Sigmoid"}
-_TRANSPARENT_OPS = {"Identity", "Cast", "Reshape", "Squeeze", "Maximum", "Minimum"}
 _OPAQUE_OPS = {
     "PyFuncStateless",
     "PartitionedCall",
@@ -81,20 +79,39 @@ def input_gradient(
     function: Callable[[tf.Tensor], tuple[tf.Tensor, Any]], inputs: tf.Tensor
 ) -> tuple[tf.Tensor, Any]:
     """The gradient of the summed first output, zero where there is none, and the second output."""
-    inputs = tf.convert_to_tensor(inputs)
-    with tf.GradientTape(watch_accessed_variables=False) as tape:
-        tape.watch(inputs)
-        losses, auxiliary = function(inputs)
+    if tf.executing_eagerly():
+        return in_graph(functools.partial(input_gradient, function), inputs)
+    inputs = tf.identity(inputs)
+    losses, auxiliary = function(inputs)
     try:
-        gradient = tape.gradient(losses, inputs, unconnected_gradients="zero")
+        # Not a tape, which would not see the operations that a `ModelGraph` adds or reconnects.
+        (gradient,) = tf.gradients(losses, inputs, unconnected_gradients="zero")
     except LookupError:  # An operation without a registered gradient, such as a JPEG codec.
         gradient = tf.zeros_like(inputs)
-    return tf.convert_to_tensor(gradient), auxiliary
+    return shaped_like(tf.convert_to_tensor(gradient), inputs), auxiliary
+
+
+def in_graph(function: Callable[..., Any], *tensors: tf.Tensor) -> Any:
+    """`function(*tensors)` in graph mode, where alone a model's operations can be read."""
+    if not tf.executing_eagerly():
+        return function(*tensors)
+    tensors = tuple(map(tf.convert_to_tensor, tensors))
+    return tf.function(function, autograph=False).get_concrete_function(*tensors)(*tensors)
 
 
 def shaped_like(tensor: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
     """Restores the static shape that a loop's state must keep, and that reshapes can lose."""
     return tf.ensure_shape(tensor, like.shape)
+
+
+def as_seed(pair: Any) -> tf.Tensor:
+    """Two integers as a seed tensor."""
+    return tf.cast(tf.stack(pair), tf.int64)
+
+
+def seed_from(images: tf.Tensor) -> tf.Tensor:
+    """A seed that changes with the images."""
+    return as_seed([tf.bitcast(tf.reduce_sum(images), tf.int32), 0])
 
 
 def replica_seed(seed: tf.Tensor) -> tf.Tensor:
@@ -118,17 +135,22 @@ def inference_scope(
     return contextlib.nullcontext()
 
 
-def call_unsquashed(call: Callable[[], Any]) -> tuple[Any, tf.Tensor | None]:
-    """Calls a model, and finds in the graph what went into its final softmax or sigmoid."""
-    outputs = tensor = call()
-    logits = None
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _TRANSPARENT_OPS | _SQUASHES:
-        if tensor.op.type in _SQUASHES:
-            logits = tensor.op.inputs[0]
-        tensor = tensor.op.inputs[0]
-    if logits is None:
-        return outputs, None
-    return outputs, shaped_like(tf.reshape(logits, tf.shape(outputs)), outputs)
+def with_values(model: keras.Layer) -> contextlib.AbstractContextManager[None]:
+    """Nothing to do: variables always have their values here."""
+    return contextlib.nullcontext()
+
+
+def unify_replicas(model: keras.Layer) -> None:
+    """Gives every replica the first one's moving statistics, which are those that `save` writes.
+
+    Under Keras' own `fit`, each replica's batch norm keeps statistics of its own.
+    """
+    strategy = getattr(model, "distribute_strategy", None)
+    if strategy is not None and strategy.num_replicas_in_sync > 1:
+        for weight in model.non_trainable_weights:
+            first, *others = strategy.experimental_local_results(weight.value)
+            for other in others:
+                other.assign(first)
 
 
 def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
@@ -136,11 +158,12 @@ def placement(model: keras.Layer, jit_compile: bool | None) -> Placement:
     strategy = tf.distribute.get_strategy()
     if not tf.distribute.has_strategy():
         strategy = getattr(model, "distribute_strategy", None) or strategy
-    if jit_compile is None:
-        # On a CPU, XLA bypasses oneDNN and halves the speed of convolutions.
-        jit_compile = has_accelerator() and model.supports_jit
-    on_tpu = isinstance(strategy, tf.distribute.TPUStrategy)
-    return Placement(strategy, strategy.num_replicas_in_sync, jit_compile or on_tpu)
+    replicas = strategy.num_replicas_in_sync
+    if jit_compile or isinstance(strategy, tf.distribute.TPUStrategy):
+        return Placement(strategy, replicas, xla=True)
+    # On a CPU, XLA bypasses oneDNN and halves the speed of convolutions.
+    xla = jit_compile is None and has_accelerator() and model.supports_jit
+    return Placement(strategy, replicas, xla, xla_is_optional=True)
 
 
 def _is_pure(op: tf.Operation) -> bool:
@@ -155,7 +178,9 @@ class Program:
     def __init__(
         self, function: Callable[..., list[tf.Tensor]], model: keras.Layer, placement: Placement
     ) -> None:
+        self._function = function
         self._on_replica = tf.function(function, jit_compile=True) if placement.xla else function
+        self.uses_xla = placement.xla
         self._placement = placement
         self._seeds = seed_variables(model)
         self._graphs: dict[int | None, Any] = {}
@@ -163,7 +188,19 @@ class Program:
     def __call__(
         self, rows: Sequence[np.ndarray], shared: Sequence[np.ndarray], draw: int
     ) -> list[np.ndarray]:
-        size = len(rows[0]) if self._placement.xla else None
+        try:
+            return self._call(rows, shared, draw)
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not (self.uses_xla and self._placement.xla_is_optional):
+                raise
+        # XLA lacks some kernels, such as bicubic resizing and JPEG. Only compiling finds that out.
+        self.uses_xla, self._on_replica, self._graphs = False, self._function, {}
+        return self._call(rows, shared, draw)
+
+    def _call(
+        self, rows: Sequence[np.ndarray], shared: Sequence[np.ndarray], draw: int
+    ) -> list[np.ndarray]:
+        size = len(rows[0]) if self.uses_xla else None
         if size not in self._graphs:
             self._graphs[size] = tf.function(self._run, autograph=False).get_concrete_function(
                 [tf.TensorSpec((size, *array.shape[1:]), array.dtype) for array in rows],
@@ -188,7 +225,7 @@ class Program:
         return not self._seeds and all(_is_pure(op) for g in graphs for op in g.get_operations())
 
     def _run(self, rows: list[tf.Tensor], shared: list[tf.Tensor]) -> list[tf.Tensor]:
-        strategy, replicas, _ = self._placement
+        strategy, replicas = self._placement.distribution, self._placement.replicas
         if replicas == 1 and not isinstance(strategy, tf.distribute.TPUStrategy):
             return self._on_replica(rows, shared)
         pieces = [tf.split(array, replicas) for array in rows]

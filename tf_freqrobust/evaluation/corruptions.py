@@ -4,9 +4,8 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
-import keras
 import numpy as np
 
 from tf_freqrobust.corruptions import NAMES, SEVERITIES, PublishedSet, published, tables
@@ -14,8 +13,9 @@ from tf_freqrobust.corruptions.generate import corrupt, quantise
 from tf_freqrobust.data import Source, checks, describe, streaming
 from tf_freqrobust.data.source import scale_pixels
 from tf_freqrobust.evaluation import sanity
+from tf_freqrobust.evaluation.measurement import Measurement
 from tf_freqrobust.results import Axis, Result
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.runner import Model, Runner, RunnerOptions
 
 IMAGENET_IMAGES, IMAGENET_CLASSES = 50_000, 1000
 
@@ -34,7 +34,7 @@ class _Tally:
     def add(self, runner: Runner, images: np.ndarray, labels: np.ndarray) -> None:
         verdicts = runner.judge(images)
         if self.answers is not None:
-            self.answers.add(labels, verdicts.chose(labels), verdicts.logits)
+            self.answers.add(labels, verdicts)
         self.images += len(labels)
         self.wrong += int((~verdicts.chose(labels)).sum())
         self.nan += int((verdicts.draws < 0).any(axis=1).sum())
@@ -51,7 +51,7 @@ class _Measured:
 
 
 def evaluate_corruptions(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     *,
     corruptions: Iterable[str] = NAMES,
@@ -60,7 +60,7 @@ def evaluate_corruptions(
     seed: int = 0,
     value_range: checks.ValueRange = (0, 1),
     allow_chance: bool = False,
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """Measures the error under each corruption and severity (Hendrycks and Dietterich, 2019).
 
@@ -91,32 +91,30 @@ def evaluate_corruptions(
     """
     names, levels = tables.checked_selection(corruptions, severities)
     cases = list(itertools.product(names, levels))
-    runner = Runner(model, value_range=value_range, **runner_options)
-    seed = checks.check_count("seed", seed, 0)
     if isinstance(data, PublishedSet):
         data.require(cases)
-        clean = _measure_clean(runner, clean_data, allow_chance)
-        measured = _measure_published(runner, data, cases)
     elif clean_data is None:
-        clean = _measure_clean(runner, data, allow_chance)
-        measured = _measure_generated(runner, data, cases, seed)
+        clean_data = data
     else:
         raise ValueError(
             "`clean_data` goes with a published set from `fr.corruptions.load`. Got clean images "
             "as `data` too, whose clean error is measured anyway; leave `clean_data` out."
         )
-    return _result(runner, measured, clean, names, levels)
-
-
-def _measure_clean(runner: Runner, data: Any, allow_chance: bool) -> _Tally:
-    """Comes first, so that a mistake in the set-up stops the run before its 75 other passes."""
-    if data is None:
-        return _Tally()
-    answers = sanity.Answers()
-    clean = _tally(runner, data, "Clean", answers)
-    if not allow_chance:
-        sanity.check_above_chance(answers, runner)
-    return clean
+    at_chance = sanity.policy(allow_chance)
+    measurement = Measurement(
+        model, clean_data, value_range, seed, at_chance=at_chance, **runner_options
+    )
+    # The clean images come first, so that a mistake in the set-up stops the run before 75 passes.
+    clean = _Tally()
+    if clean_data is not None:
+        answers = sanity.Answers()
+        clean = _tally(measurement, clean_data, "Clean", answers)
+        measurement.baseline(answers)
+    if isinstance(data, PublishedSet):
+        measured = _measure_published(measurement, data, cases)
+    else:
+        measured = _measure_generated(measurement.runner, data, cases, measurement.seed)
+    return _result(measurement.runner, measured, clean, names, levels)
 
 
 def _measure_generated(runner: Runner, data: Any, cases: list[Case], seed: int) -> _Measured:
@@ -142,7 +140,9 @@ def _measure_generated(runner: Runner, data: Any, cases: list[Case], seed: int) 
     )
 
 
-def _measure_published(runner: Runner, data: PublishedSet, cases: list[Case]) -> _Measured:
+def _measure_published(
+    measurement: Measurement, data: PublishedSet, cases: list[Case]
+) -> _Measured:
     first = data.open(*cases[0])
     tallies, sizes = [], set()
     for case in cases:
@@ -153,7 +153,7 @@ def _measure_published(runner: Runner, data: PublishedSet, cases: list[Case]) ->
                 "differ. Unpack the set again, or give the model's `class_names` to `load`."
             )
         sizes.add(_whole_size(source))
-        tallies.append(_tally(runner, source, "{} {}".format(*case)))
+        tallies.append(_tally(measurement, source, "{} {}".format(*case)))
 
     notes, stored_shape = [], first.pictures[0].shape
     if altered := stored_shape != first.image_shape:
@@ -183,12 +183,11 @@ def _measure_published(runner: Runner, data: PublishedSet, cases: list[Case]) ->
 
 
 def _tally(
-    runner: Runner, data: Any, description: str, answers: sanity.Answers | None = None
+    measurement: Measurement, data: Any, description: str, answers: sanity.Answers | None = None
 ) -> _Tally:
     tally = _Tally(answers=answers)
-    for images, labels in runner.batches(data, description):
-        sanity.check_class_names(data, runner.classes)
-        tally.add(runner, images, labels)
+    for images, labels in measurement.batches(data, description):
+        tally.add(measurement.runner, images, labels)
     return tally
 
 

@@ -1,15 +1,17 @@
 """How well a classifier's confidence tells its own classes from unknown ones."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Unpack
 
-import keras
 import numpy as np
 
 from tf_freqrobust import metrics
 from tf_freqrobust.data import checks, describe
+from tf_freqrobust.data.streaming import Batch
 from tf_freqrobust.evaluation import sanity
+from tf_freqrobust.evaluation.measurement import Measurement
 from tf_freqrobust.results import Axis, Result
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.runner import Model, Runner, RunnerOptions
 
 SCORES = ("maximum probability", "maximum logit")
 METRICS = ("AUROC", "OSCR", "FPR at 95% TPR", "AUPR in", "AUPR out")
@@ -20,7 +22,6 @@ class _Scored(NamedTuple):
 
     log_odds: np.ndarray
     top_logit: np.ndarray
-    first_logit: np.ndarray
     correct: np.ndarray
     labels: np.ndarray
     predicted: np.ndarray
@@ -28,13 +29,13 @@ class _Scored(NamedTuple):
 
 
 def evaluate_ood(
-    model: keras.Layer,
+    model: Model,
     data: Any,
     ood_data: Any,
     *,
     value_range: checks.ValueRange = (0, 1),
     allow_chance: bool = False,
-    **runner_options: Any,
+    **runner_options: Unpack[RunnerOptions],
 ) -> Result:
     """Measures out-of-distribution detection by maximum probability and by maximum logit.
 
@@ -60,17 +61,17 @@ def evaluate_ood(
     [1.0, 1.0, 0.0, 1.0, 1.0]
     """
     origins = {"data": describe(data)[2], "ood_data": describe(ood_data)[2]}
-    runner = Runner(model, value_range=value_range, **runner_options)
-    inside = _score(runner, data, "Known classes")
-    sanity.check_class_names(data, runner.classes)
-    if not allow_chance:
-        answers = (part.tolist() for part in (inside.labels, inside.correct, inside.predicted))
-        sanity.check_above_chance(sanity.Answers(*answers), runner)
-    outside = _score(runner, ood_data, "Unknown classes", known=inside)
+    at_chance = sanity.policy(allow_chance)
+    measurement = Measurement(model, data, value_range, at_chance=at_chance, **runner_options)
+    runner = measurement.runner
+    inside = _score(runner, measurement.batches(data, "Known classes"))
+    answers = (part.tolist() for part in (inside.labels, inside.correct, inside.predicted))
+    measurement.baseline(sanity.Answers(*answers))
+    outside = _score(runner, runner.batches(ood_data, "Unknown classes", labelled=False), inside)
     notes = list(runner.notes)
 
     # A single output z stands for the logits 0 and z. Its confidence is |z|, not max(0, z).
-    single = runner.classes == 2 and not (inside.first_logit.any() or outside.first_logit.any())
+    single = runner.examination.columns == 1
     in_scores, out_scores = (
         np.stack([part.log_odds, part.log_odds if single else part.top_logit])
         for part in (inside, outside)
@@ -85,7 +86,8 @@ def evaluate_ood(
 
     pairs = zip(in_scores, out_scores, strict=True)
     values = np.array([_metrics(known, inside.correct, unknown) for known, unknown in pairs])
-    if runner.findings.classifier.probabilities and not single:
+    classifier = runner.examination.classifier
+    if classifier.probabilities and classifier.head is None and not single:
         values[1] = in_scores[1] = out_scores[1] = np.nan
         notes.append("Probabilities do not give the logits back, so there is no maximum logit.")
 
@@ -110,9 +112,9 @@ def evaluate_ood(
     )
 
 
-def _score(runner: Runner, data: Any, description: str, known: _Scored | None = None) -> _Scored:
+def _score(runner: Runner, batches: Iterable[Batch], known: _Scored | None = None) -> _Scored:
     parts = []
-    for images, labels in runner.batches(data, description, labelled=known is None):
+    for images, labels in batches:
         # A model that takes any size could tell the two sets apart by their size alone.
         if known is not None and images.shape[1:] != known.image_shape:
             raise ValueError(
@@ -124,7 +126,7 @@ def _score(runner: Runner, data: Any, description: str, known: _Scored | None = 
         logits = verdicts.logits.astype(np.float64)
         log_odds = np.where((verdicts.draws < 0).any(axis=1), np.nan, _top_log_odds(logits))
         correct = verdicts.chose(labels) & ~np.isnan(log_odds)
-        scores = log_odds, logits.max(axis=1), logits[:, 0].copy()
+        scores = log_odds, logits.max(axis=1)
         parts.append((*scores, correct, labels, logits.argmax(axis=1)))
     return _Scored._make([*map(np.concatenate, zip(*parts, strict=True)), images.shape[1:]])
 

@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 from PIL import Image
 
 from tf_freqrobust.data import checks
 from tf_freqrobust.results.files import PathLike
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.runner import Model, Runner
 from tf_freqrobust.threat import Threat
 
 
 def save_pngs(
-    model: keras.Layer,
+    model: Model,
     images: Any,
     adversarial: Any,
     labels: Any,
@@ -29,7 +28,7 @@ def save_pngs(
     images, adversarial = (
         checks.check_images(x, threat.value_range) for x in (images, adversarial)
     )
-    directory = Path(directory)
+    directory = Path(directory).expanduser()
     if images.shape != adversarial.shape or images.shape[3] not in (1, 3):
         raise ValueError(
             "`images` and `adversarial` must have one shape, with 1 or 3 channels. "

@@ -1,13 +1,14 @@
 """Stops an evaluation whose figures would describe a mistake in the set-up, not the model."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from tf_freqrobust.data import streaming
+from tf_freqrobust.errors import AtChance
 from tf_freqrobust.results import wilson_interval
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.runner import Runner, Verdicts
 
 _ENOUGH_TO_TELL = 50
 _FAIR_CLASS_SIZE = 10
@@ -23,15 +24,22 @@ class Answers:
     correct: list[bool] = dataclasses.field(default_factory=list)
     predicted: list[int] = dataclasses.field(default_factory=list)
 
-    def add(self, labels: np.ndarray, correct: np.ndarray, logits: np.ndarray) -> None:
+    def add(self, labels: np.ndarray, verdicts: Verdicts) -> None:
         self.labels += labels.tolist()
-        self.correct += correct.tolist()
-        self.predicted += logits.argmax(axis=1).tolist()
+        self.correct += verdicts.chose(labels).tolist()
+        self.predicted += verdicts.answers.clip(0).tolist()
 
     def ask(self, runner: Runner, images: np.ndarray, labels: np.ndarray) -> None:
         """Adds the model's answers on these images."""
-        verdicts = runner.judge(images)
-        self.add(labels, verdicts.chose(labels), verdicts.logits)
+        self.add(labels, runner.judge(images))
+
+
+Policy = Literal["stop", "note", "allow"]
+"""What to do if the model does no better than guessing."""
+
+
+def policy(allow_chance: bool) -> Policy:
+    return "allow" if allow_chance else "stop"
 
 
 def check_class_names(data: Any, classes: int) -> None:
@@ -47,13 +55,18 @@ def check_class_names(data: Any, classes: int) -> None:
 
 def check_above_chance(answers: Answers, runner: Runner) -> None:
     """Raises where the sample shows that the model does no better than guessing."""
-    if finding := find_chance(answers, runner.classes):
-        least, most = runner.value_range
-        raise ValueError(
-            f"{finding} The likely causes are the value range (the model got pixels in "
-            f"[{least:g}, {most:g}]), a normalisation that the model expects but does not hold, "
-            "or another class order. To measure it as it is, set `allow_chance`."
-        )
+    if explanation := explain_chance(answers, runner):
+        raise AtChance(f"{explanation} To measure it as it is, set `allow_chance`.")
+
+
+def explain_chance(answers: Answers, runner: Runner) -> str | None:
+    """What `find_chance` finds, with the likely causes."""
+    finding, (least, most) = find_chance(answers, runner.classes), runner.value_range
+    return finding and (
+        f"{finding} The likely causes are the value range (the model got pixels in "
+        f"[{least:g}, {most:g}]), a normalisation that the model expects but does not hold, "
+        "or another class order."
+    )
 
 
 def find_chance(answers: Answers, classes: int) -> str | None:

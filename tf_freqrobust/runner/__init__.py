@@ -1,5 +1,6 @@
-"""Batches, compiles and distributes the work of every attack and analysis."""
+"""Examines a model, then batches, compiles and distributes the work of attacks and analyses."""
 
-from tf_freqrobust.runner.runner import COHORT, Runner, Verdicts
+from tf_freqrobust.runner.examination import Examination, Gradient
+from tf_freqrobust.runner.runner import COHORT, Model, Runner, RunnerOptions, Verdicts
 
-__all__ = ["COHORT", "Runner", "Verdicts"]
+__all__ = ["COHORT", "Examination", "Gradient", "Model", "Runner", "RunnerOptions", "Verdicts"]

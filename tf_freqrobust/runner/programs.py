@@ -22,6 +22,8 @@ class Programs:
         self.placement = placement
         self.attributes: list[str] = []
         """The model as it was when last traced: tracing itself may change an attribute."""
+        self.gradients: dict[Any, Any] = {}
+        """What the examination found of the gradient, for the weights that it last saw."""
         self._compiled: dict[tuple[Function, str], _Compiled] = {}
 
     def run(
@@ -37,9 +39,7 @@ class Programs:
         signature = (
             tree.map_structure(lambda leaf: _describe(leaf, first_axis=1), rows),
             tree.map_structure(lambda leaf: _describe(leaf, first_axis=0), shared),
-            classifier.probabilities,
-            classifier.draws,
-            classifier.looks_through,
+            classifier,
         )
         key = (function, repr(signature))
         if key not in self._compiled:
@@ -52,7 +52,7 @@ class Programs:
             outputs = compiled.program(batch, shared_arrays, next(draws))
             if size not in compiled.sizes:
                 compiled.sizes.add(size)
-                self.attributes = attributes.describe(classifier.model)
+                self.attributes = attributes.snapshot(classifier.model)
             batches.append([output[:length] for output in outputs])
         joined = [np.concatenate(pieces) for pieces in zip(*batches, strict=True)]
         return _filled(compiled.outputs, joined)
@@ -62,11 +62,17 @@ class Programs:
         traces = (each for key, each in self._compiled.items() if key[0] is function)
         return all(each.program.is_pure for each in traces)
 
+    @property
+    def xla_failed(self) -> bool:
+        """Whether XLA could not compile some function, which now runs without it."""
+        programs = (each.program for each in self._compiled.values())
+        return self.placement.xla and not all(program.uses_xla for program in programs)
+
     def _sizes(self, batch_size: int) -> list[int]:
         """The batch sizes in use, rising. Each costs a compilation, or oneDNN a set of kernels."""
-        _, replicas, xla = self.placement
+        replicas = self.placement.replicas
         most = max(1, batch_size // replicas)
-        if xla:
+        if self.placement.xla:
             most = 1 << most.bit_length() - 1
             sizes = {max(1, most // 16), max(1, most // 4), most}
         else:

@@ -1,31 +1,46 @@
 """The one route from data through a model."""
 
+import dataclasses
 import itertools
 import math
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 import keras
 import numpy as np
 import tqdm.auto
 from keras import ops
 
-from tf_freqrobust import backend, shortcuts
-from tf_freqrobust.backend import Tensor
-from tf_freqrobust.classifier import Classifier, Prediction
+from tf_freqrobust import adapters, backend, shortcuts
+from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import checks, streaming
-from tf_freqrobust.runner import attributes, probe
+from tf_freqrobust.errors import NotApplicable
+from tf_freqrobust.runner import attributes, examination, gradient_check
+from tf_freqrobust.runner.examination import Examination, Gradient, Readings
 from tf_freqrobust.runner.programs import Function, Programs
+from tf_freqrobust.threat import Geometry, Threat
+
+Model: TypeAlias = keras.Layer | Callable[..., Any]
+"""A Keras classifier, or a function from a batch of images to their class scores."""
 
 COHORT = 64
 """Pools hold whole cohorts of this many consecutive examples, whatever the batch size."""
 _POOL_VALUES, _LARGEST_POOL = 2**22, 2048
 _FIRST_LOOK = 16
 _TINY_MODEL_VALUES = 2**14
+_ADAPTERS = "_freqrobust_adapters"
 
 # Compiled code outlives a call, but refers to its model weakly and goes with it.
 _known: weakref.WeakKeyDictionary[keras.Layer, dict[Any, Programs]] = weakref.WeakKeyDictionary()
+
+
+class RunnerOptions(TypedDict, total=False):
+    """The keywords of `Runner` that every measure passes on."""
+
+    batch_size: int | None
+    jit_compile: bool | None
+    progress: bool
 
 
 class Verdicts(NamedTuple):
@@ -39,54 +54,94 @@ class Verdicts(NamedTuple):
         """Whether the model gives each image its entry of `classes`; if random, mostly."""
         return (self.draws == classes[:, None]).mean(axis=1) > 0.5
 
+    @property
+    def answers(self) -> np.ndarray:
+        """The class that the model gives each image; if random, most often."""
+        if self.draws.shape[1] == 1:
+            return self.draws[:, 0]
+        return np.array([np.bincount(row + 1).argmax() - 1 for row in self.draws])
+
 
 class Runner:
     """Runs functions of a model over arrays: batched, compiled once, and on every replica.
 
     Args:
-        model: A Keras classifier. It is never changed.
+        model: A Keras classifier, or a function. It is never changed.
         batch_size: The most images in one pass, over all replicas. The default suits their size.
             On a CPU, TensorFlow is given at least two.
         value_range: The range of pixel values that the model takes.
         jit_compile: Whether TensorFlow uses XLA. The default is yes on accelerators only.
         progress: Whether to show a progress bar, where someone can see it.
+        threat: If given, the examination also tests the gradient at its scale, and repairs it.
+        surrogate: A second model, from which attacks take their gradients.
     """
 
     def __init__(
         self,
-        model: keras.Layer,
+        model: Model,
         *,
         batch_size: int | None = None,
         value_range: tuple[float, float] = (0, 1),
         jit_compile: bool | None = None,
         progress: bool = True,
+        threat: Threat | None = None,
+        surrogate: Model | None = None,
     ) -> None:
-        if not isinstance(model, keras.Layer):
-            raise ValueError(
-                f"`model` must be a Keras model, got {type(model).__name__}. Load a file with "
-                "keras.saving.load_model, or wrap a function in keras.layers.Lambda."
-            )
-        self.model, self.value_range = model, value_range
+        self._given, self._threat = model, threat
+        self.value_range = threat.value_range if threat else value_range
         self._batch_size = (
             None if batch_size is None else checks.check_count("batch_size", batch_size)
         )
         self._jit_compile, self._progress = jit_compile, progress
         self._draws = itertools.count()
-        self._findings: probe.Findings | None = None
+        self._examination: Examination | None = None
+        self.surrogate: Runner | None = None
+        self.surrogate_transfers = False
+        """Whether steps along the surrogate's gradient move the model more than noise does."""
+        if surrogate is not None:
+            self.surrogate = Runner(
+                surrogate, batch_size=batch_size, jit_compile=jit_compile, threat=threat
+            )
 
     @property
-    def findings(self) -> probe.Findings:
-        """What the checks on the model found. They run on the first images that it sees."""
-        assert self._findings is not None, "The runner has seen no image yet."
-        return self._findings
+    def examination(self) -> Examination:
+        """What was found of the model, on the first images that it saw."""
+        assert self._examination is not None, "The runner has seen no image yet."
+        return self._examination
+
+    @property
+    def gradient(self) -> Gradient:
+        assert self.examination.gradient is not None, "The runner was given no threat."
+        return self.examination.gradient
 
     @property
     def classes(self) -> int:
-        return max(2, self.findings.columns)
+        return max(2, self.examination.columns)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.findings.notes
+        return self.examination.notes
+
+    def gradient_compiles(self, images: np.ndarray) -> bool:
+        """False if XLA was chosen for this model, and cannot compile it or its gradient."""
+        if self._programs.placement.xla and self._programs.placement.xla_is_optional:
+            few = examination.first_few(np.asarray(images[:_FIRST_LOOK], "float32"))
+            self.map(gradient_check.margin_gradient, (few, np.zeros(len(few), "int32")))
+        return not self._programs.xla_failed
+
+    def geometry(self, threat: Threat) -> Geometry:
+        """The threat for compiled code, held to whole pixel values if the model takes those."""
+        grid = self.examination.classifier.grid
+        return threat.geometry(pixel_step=grid.step if grid else None)
+
+    def require_gradient(self, purpose: str, otherwise: str = "") -> None:
+        """Raises unless the model has a gradient, its own or a repaired one."""
+        if not self.gradient.routes:
+            raise NotApplicable(
+                f"{purpose} needs a gradient, and none could be had through "
+                f"{self.gradient.obstacle}. Use the model that this one was made from, or write "
+                f"that layer in Keras' operations. {otherwise}".strip()
+            )
 
     def batches(
         self, data: Any, description: str, *, labelled: bool = True, pooled: bool = False
@@ -96,7 +151,7 @@ class Runner:
         options = {"labelled": labelled, "keep_one_hot": True}
         parts = streaming.stream(data, _FIRST_LOOK, self.value_range, **options)
         images, _ = first = next(parts)
-        self._meet(images)
+        self.examine(images)
         size = self.batch_size
         if pooled:
             size = max(size, min(_POOL_VALUES // images[0].size, _LARGEST_POOL))
@@ -110,77 +165,134 @@ class Runner:
             desc=description, total=count, unit="image", leave=False, disable=hidden
         ) as bar:
             for images, labels in parts:
+                images = self.as_model_takes(images)
                 yield images, checks.class_indices(labels, self.classes) if labelled else labels
                 bar.update(len(images))
 
-    def map(self, function: Function, rows: Any, shared: Any = None) -> Any:
+    def as_model_takes(self, images: np.ndarray) -> np.ndarray:
+        """Clean images as a model of integers sees them, since a ball must lie around those."""
+        grid = self.examination.classifier.grid
+        return images if grid is None else grid.truncated(images)
+
+    def map(
+        self, function: Function, rows: Any, shared: Any = None, route: Classifier | None = None
+    ) -> Any:
         """`function(classifier, rows, shared)` in `keras.ops`, with NumPy arrays in and out.
 
         `rows` and the result are nested arrays with one row for each example; the result holds no
         booleans. `shared` goes to every batch. Its numbers and arrays are inputs of the graph;
         strings, booleans and None are part of it. Define `function` once, at a module's top level:
-        each new function is compiled anew.
+        each new function is compiled anew. The classifier is `route`, or else the best of
+        `gradient.routes`.
         """
-        if self._findings is None:
-            self._meet(next(leaf for leaf in keras.tree.flatten(rows) if np.ndim(leaf) == 4))
-        return self._run(function, self.findings.classifier, rows, shared)
+        if self._examination is None:
+            self.examine(next(leaf for leaf in keras.tree.flatten(rows) if np.ndim(leaf) == 4))
+        found = self.examination
+        routes = found.gradient.routes if found.gradient else ()
+        return self._run(function, route or next(iter(routes), found.classifier), rows, shared)
 
     def judge(self, images: np.ndarray) -> Verdicts:
         """The model's own verdicts on the images, and its logits."""
-        self._meet(images)
-        classifier = self.findings.classifier
-        calls = [self._predict(classifier, images) for _ in range(classifier.draws)]
+        classifier = self.examine(images).classifier
+        calls = [examination.read(self._run, classifier, images) for _ in range(classifier.draws)]
         return Verdicts(
-            np.mean([call.logits for call in calls], axis=0),
-            np.stack([_chosen(call) for call in calls], axis=1),
+            np.mean([call.logits(classifier) for call in calls], axis=0),
+            np.stack([call.chosen(classifier) for call in calls], axis=1),
         )
 
-    def _meet(self, images: np.ndarray) -> None:
-        if self._findings is not None:
-            return
+    def examine(self, images: np.ndarray) -> Examination:
+        """Examines the model on the first of these images, unless it has been examined."""
+        if self._examination is not None:
+            return self._examination
         images = np.asarray(images[:_FIRST_LOOK], "float32")
-        _check_fit(self.model, probe.first_few(images))
-        placement = backend.placement(self.model, self._jit_compile)
-        default = _default_batch_size(self.model, images) * placement.replicas
+        self.model = model = _adapted(self._given, images.shape[1:])
+        weights = examination.weight_sums(model)
+        backend.unify_replicas(model)
+        placement = backend.placement(model, self._jit_compile)
+        default = _default_batch_size(model, images) * placement.replicas
         self.batch_size = self._batch_size or default
-        classifier = Classifier(weakref.proxy(self.model))
-        known, key = _known.setdefault(self.model, {}), (placement, *map(id, self.model.weights))
+        grid = examination.pixel_grid(model, self.value_range)
+        classifier = Classifier(weakref.proxy(model), grid)
+        images = images if grid is None else grid.truncated(images)
+
+        known, key = _known.setdefault(model, {}), (placement, *map(id, model.weights))
         self._programs = known.get(key) or Programs(placement)
         if key in known and self._is_stale(classifier, images):
             self._programs = Programs(placement)
         known[key], self._draws = self._programs, itertools.count()
-        self._findings = probe.examine(
-            classifier, images, self._predict, lambda: self._programs.is_pure(_predict)
+        found, first = examination.examine_outputs(
+            self._run, classifier, images, lambda: self._programs.is_pure(examination.read_graph)
         )
+        if self._threat is not None:
+            gradient = self._examine_gradient(found.classifier, images, first, weights)
+            found = dataclasses.replace(found, gradient=gradient)
+        if self.surrogate is not None:
+            self._examine_surrogate(self.surrogate, found, images)
+        # However much the examination had to run, a random model's draws start at the same place.
+        self._examination, self._draws = found, itertools.count()
+        return found
+
+    def _examine_gradient(
+        self, classifier: Classifier, images: np.ndarray, first: Readings, weights: Any
+    ) -> Gradient:
+        assert self._threat is not None
+        change = gradient_check.pixel_change(self._threat, images[0].size)
+        key = images.shape[1:], change, self.value_range, repr(classifier)
+        known = self._programs.gradients
+        if key not in known or known[key][0] != weights:
+            found = gradient_check.examine_gradient(
+                self._run, classifier, images, self._threat, first
+            )
+            known[key] = weights, found
+        return known[key][1]
+
+    def _examine_surrogate(self, other: "Runner", found: Examination, images: np.ndarray) -> None:
+        if (classes := max(2, other.examine(images).columns)) != max(2, found.columns):
+            raise ValueError(
+                f"`surrogate` must have the model's {max(2, found.columns)} classes, in the same "
+                f"order. It has {classes}."
+            )
+        if not other.gradient.routes:
+            raise ValueError(
+                f"`surrogate` must have a gradient, but none passes {other.gradient.obstacle}. "
+                "Give the float model that this one was made from."
+            )
+        assert self._threat is not None
+        trial = gradient_check.Trial(self._run, found.classifier, images, self._threat)
+        self.surrogate_transfers = trial.score(other.gradient.routes[0], other._run).is_useful
 
     def _is_stale(self, classifier: Classifier, images: np.ndarray) -> bool:
         """Whether the model has changed since it was compiled, other than in its weights."""
-        if self._programs.attributes != attributes.describe(self.model):
+        if self._programs.attributes != attributes.snapshot(self.model):
             return True
-        images = probe.first_few(images)
+        images = examination.first_few(images)
         with keras.StatelessScope():
             eager = ops.cast(self.model(images, training=False), "float32")
-        self._programs.attributes = attributes.describe(self.model)
+        self._programs.attributes = attributes.snapshot(self.model)
         tolerance = 2e-3 if self.model.compute_dtype == "float32" else 2e-2
-        compiled = self._predict(classifier, images).outputs
-        return not probe.agree(ops.convert_to_numpy(eager), compiled, tolerance)
+        compiled = examination.read(self._run, classifier, images).outputs
+        return not examination.agree(ops.convert_to_numpy(eager), compiled, tolerance)
 
     def _run(self, function: Function, classifier: Classifier, rows: Any, shared: Any) -> Any:
         return self._programs.run(function, classifier, rows, shared, self.batch_size, self._draws)
 
-    def _predict(self, classifier: Classifier, images: np.ndarray) -> Prediction:
-        return self._run(_predict, classifier.single_draw, images, None)
+
+@dataclasses.dataclass
+class _Adapters:
+    """Kept on a model, so that its adapters' compiled code lasts as long as it does."""
+
+    by_input: dict[Any, keras.Layer] = dataclasses.field(default_factory=dict)
 
 
-def _predict(classifier: Classifier, images: Tensor, _: None) -> Prediction:
-    prediction = classifier.predict(images)
-    return prediction._replace(outputs=ops.cast(prediction.outputs, "float32"))
-
-
-def _chosen(prediction: Prediction) -> np.ndarray:
-    outputs, logits, _ = prediction
-    scores = logits if outputs.size == len(outputs) else outputs
-    return np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1))
+def _adapted(model: Model, image_shape: tuple[int, ...]) -> keras.Layer:
+    if not isinstance(model, keras.Layer):
+        return adapters.adapt(model, image_shape)
+    key = image_shape, id(adapters.hub_preprocessor(model))
+    kept = vars(model).get(_ADAPTERS, _Adapters())
+    adapter = kept.by_input.get(key) or adapters.adapt(model, image_shape)
+    if adapter is not model:
+        vars(model)[_ADAPTERS], kept.by_input[key] = kept, adapter
+    return adapter
 
 
 def _default_batch_size(model: keras.Layer, images: np.ndarray) -> int:
@@ -188,21 +300,3 @@ def _default_batch_size(model: keras.Layer, images: np.ndarray) -> int:
     is_tiny = shortcuts.values_per_image(model) <= _TINY_MODEL_VALUES
     pixels, most = (2**23, 1024) if backend.has_accelerator() else (2**20, 1024 if is_tiny else 256)
     return min(most, 2 ** max(0, int(math.log2(pixels / math.prod(images.shape[1:3])))))
-
-
-def _check_fit(model: keras.Layer, images: np.ndarray) -> None:
-    """Builds the model if need be, and refuses images of a shape that it does not take."""
-    if not model.built:
-        model(images, training=False)
-    expected = getattr(model, "input_shape", None)
-    if not isinstance(expected, tuple) or len(expected) != 4:
-        return
-    sides = zip(expected[1:], images.shape[1:], strict=True)
-    if any(wanted not in (None, found) for wanted, found in sides):
-        fix = "Resize the images, or load them with `image_size`."
-        if expected[1] == images.shape[3] and expected[3] != images.shape[3]:
-            fix = "Start a channels-first model with `keras.layers.Permute((3, 1, 2))`."
-        raise ValueError(
-            f"The model takes images of shape {expected[1:]}, but these are {images.shape[1:]}. "
-            + fix
-        )

@@ -1,6 +1,7 @@
 """What can be known of a model's layers without running it."""
 
 import math
+from collections.abc import Mapping
 
 import keras
 from keras import layers
@@ -25,6 +26,24 @@ def wired_layers(model: keras.Layer) -> list[keras.Layer]:
     if not is_wired or not _is_stock(model):
         return []
     return [each for layer in model.layers for each in (layer, *wired_layers(layer))]
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and every layer inside it, each once. Those of a plain `Layer` are found too."""
+    found: dict[int, keras.Layer] = {}
+
+    def visit(value: object) -> None:
+        if isinstance(value, Mapping):
+            visit(list(value.values()))
+        elif isinstance(value, list | tuple):
+            for item in value:
+                visit(item)
+        elif isinstance(value, keras.Layer) and id(value) not in found:
+            found[id(value)] = value
+            visit(value.layers if isinstance(value, keras.Function) else vars(value))
+
+    visit(model)
+    return list(found.values())
 
 
 def is_channel_norm(layer: keras.Layer) -> bool:

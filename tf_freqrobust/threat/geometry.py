@@ -37,6 +37,7 @@ class Geometry(NamedTuple):
     band: Projector | None
     gradient_bands: GradientBands | None
     passes: Tensor
+    pixel_step: Tensor | None
 
     @property
     def support(self) -> Projector | None:
@@ -58,15 +59,21 @@ class Geometry(NamedTuple):
         return Position(delta, ops.zeros_like(delta) if self.remembers else None)
 
     def apply(self, images: Tensor, delta: Tensor) -> Tensor:
-        """The perturbed images, clipped to their range."""
+        """The perturbed images as the model gets them: in range, and in whole steps if need be."""
+        if self.pixel_step is not None:
+            delta = self.pixel_step * self.norm.round(self.clip(images, delta) / self.pixel_step)
         return ops.minimum(ops.maximum(images + delta, self.low), self.high)
+
+    def clip(self, images: Tensor, delta: Tensor) -> Tensor:
+        """The part of each perturbation that keeps its image in range."""
+        return ops.minimum(ops.maximum(images + delta, self.low), self.high) - images
 
     def project(self, delta: Tensor, images: Tensor | None = None) -> Tensor:
         """Brings perturbations into the threat. Given `images`, no budget is spent out of range."""
         if self.band is not None:
             return self.norm.project_in_band(self.band, delta, self.radius)
         if images is not None:
-            delta = self.apply(images, delta) - images
+            delta = self.clip(images, delta)
         return self.norm.project(delta, self.radius)
 
     def random_start(self, uniform: Tensor, to_surface: bool = False) -> Tensor:

@@ -4,6 +4,7 @@ import abc
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
@@ -11,6 +12,8 @@ from tf_freqrobust.frequency import projectors
 from tf_freqrobust.frequency.projectors import Projector
 from tf_freqrobust.threat import polytope
 from tf_freqrobust.threat.rows import divisor, dot, largest, per_row
+
+_BISECTIONS, _MOST_ENLARGEMENT = 12, 256.0
 
 
 class Norm(abc.ABC):
@@ -36,6 +39,14 @@ class Norm(abc.ABC):
     @abc.abstractmethod
     def sample(self, uniform: Tensor) -> Tensor:
         """Turns independent uniform numbers in [-1, 1] into a random point of the unit ball."""
+
+    @abc.abstractmethod
+    def round(self, vectors: Tensor) -> Tensor:
+        """Nearby vectors of whole numbers, in any ball of a `usable_radius` that holds these."""
+
+    def usable_radius(self, radius: float, step: float) -> float:
+        """The radius of the smallest ball that holds the same multiples of `step`."""
+        return radius
 
     def steepest_in_band(
         self, band: Projector, gradient: Tensor, memory: Any, passes: Tensor
@@ -66,6 +77,12 @@ class _LInf(Norm):
     def sample(self, uniform: Tensor) -> Tensor:
         return uniform
 
+    def round(self, vectors: Tensor) -> Tensor:
+        return ops.round(vectors)
+
+    def usable_radius(self, radius: float, step: float) -> float:
+        return step * math.floor(radius / step + 1e-4)
+
     def steepest_in_band(
         self, band: Projector, gradient: Tensor, memory: Any, passes: Tensor
     ) -> tuple[Tensor, Any]:
@@ -92,6 +109,18 @@ class _L2(Norm):
     def sample(self, uniform: Tensor) -> Tensor:
         # At an image's dimension, nearly all of a ball's volume lies at its surface.
         return self.steepest(ops.erfinv(uniform * (1 - 1e-6)))
+
+    def round(self, vectors: Tensor) -> Tensor:
+        # Plain rounding could leave the ball, or wipe out a perturbation that is spread thin. So
+        # bisection finds the largest scale at which the rounded vector is no longer than the given
+        # one. Half always is. Uneven weights break the ties between values of one size.
+        uneven = np.random.default_rng(0).uniform(0.97, 1, vectors.shape[1:]).astype("float32")
+        longest, weighted = self.size(vectors), vectors * uneven
+        scale = 0.5 * ops.ones_like(longest)
+        for halving in range(_BISECTIONS):
+            larger = scale * _MOST_ENLARGEMENT ** (0.5 ** (halving + 1))
+            scale = ops.where(self.size(ops.round(larger * weighted)) <= longest, larger, scale)
+        return ops.round(scale * weighted)
 
 
 NORMS: dict[str, Norm] = {"linf": _LInf(), "l2": _L2()}

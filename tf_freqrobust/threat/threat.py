@@ -103,8 +103,13 @@ class Threat:
                     "Choose one that they have."
                 )
 
-    def geometry(self) -> Geometry:
-        """The threat as arrays with methods, for compiled code."""
+    def geometry(self, pixel_step: float | None = None) -> Geometry:
+        """The threat as arrays with methods, for compiled code.
+
+        With `pixel_step`, attacked images differ from the clean ones by whole multiples of it.
+        """
+        norm = NORMS[self.norm]
+        radius = self.radius if pixel_step is None else norm.usable_radius(self.radius, pixel_step)
         gradient_bands = None
         if isinstance(mix := self.gradient_band, BandMix):
             projectors = tuple(band.projector() for band in mix.bands)
@@ -118,13 +123,14 @@ class Threat:
         if self.band and len(self.band.indices) != 1:
             passes = _RING_PASSES if self.band.is_radial else _ZIGZAG_PASSES
         return Geometry(
-            norm=NORMS[self.norm],
-            radius=np.float32(self.radius),
+            norm=norm,
+            radius=np.float32(radius),
             low=np.float32(self.value_range[0]),
             high=np.float32(self.value_range[1]),
             band=self.band.projector() if self.band else None,
             gradient_bands=gradient_bands,
             passes=np.int32(passes),
+            pixel_step=None if pixel_step is None else np.float32(pixel_step),
         )
 
     def get_config(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import keras
 from keras import ops
 
 from tf_freqrobust import attacks
+from tf_freqrobust.attacks.batch import attack_examined, check_runs_in_step
 from tf_freqrobust.attacks.losses import cross_entropy_odds
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data.checks import check_count
@@ -17,7 +18,7 @@ from tf_freqrobust.distribute import engine
 from tf_freqrobust.threat import Threat
 from tf_freqrobust.training.batches import Batch
 from tf_freqrobust.training.objective import kl_divergence
-from tf_freqrobust.training.trainer import Fit, StandardTrainer, check_climbs_any_loss
+from tf_freqrobust.training.trainer import Fit, StandardTrainer
 
 _TRADES_START_DEVIATION = 0.001
 
@@ -43,23 +44,24 @@ class AdversarialTrainer(StandardTrainer):
     ['accuracy', 'loss', 'val_accuracy', 'val_loss', 'val_robust_accuracy']
     """
 
-    _perturbs = True
+    perturbs = True
     threat: Threat
 
     def __init__(
         self, model: keras.Model, threat: Threat, attack: Any = None, **options: Any
     ) -> None:
         attack = attack or attacks.PGD()
-        check_climbs_any_loss("attack", attack)
+        check_runs_in_step("attack", attack)
         super().__init__(model, threat, **options)
         self.attack = attack
 
     def train_on(self, batch: Batch) -> Fit:
-        adversarial = self.attack.ascend(
+        adversarial = attack_examined(
             self.classifier,
-            self.threat.geometry(),
+            self.geometries.training,
+            self.attack,
             batch.images,
-            cross_entropy_odds(batch.targets),
+            batch.targets,
             self.generator.next(),
         )
         return super().train_on(batch._replace(images=adversarial))
@@ -82,7 +84,7 @@ class TradesTrainer(StandardTrainer):
     >>> fr.TradesTrainer(model, fr.Threat("l2", 0.5), beta=6.0).compile("adam")
     """
 
-    _perturbs = True
+    perturbs = True
     threat: Threat
 
     def __init__(
@@ -96,13 +98,13 @@ class TradesTrainer(StandardTrainer):
         if not isinstance(beta, numbers.Real) or not 0 <= float(beta) < math.inf:
             raise ValueError(f"`beta` must be a number, 0 or more. Received: {beta!r}.")
         attack = attack or attacks.PGD()
-        check_climbs_any_loss("attack", attack)
+        check_runs_in_step("attack", attack)
         super().__init__(model, threat, **options)
         self.beta: float = float(beta)
         self.attack: Any = attack
 
     def train_on(self, batch: Batch) -> Fit:
-        geometry = self.threat.geometry()
+        geometry = self.geometries.training
         noise = keras.random.normal(ops.shape(batch.images), dtype="float32", seed=self.generator)
         adversarial = self.attack.ascend(
             self.classifier,
@@ -152,7 +154,7 @@ class FreeTrainer(StandardTrainer):
     (4, (4, 8, 8, 1))
     """
 
-    _perturbs = True
+    perturbs = True
     threat: Threat
 
     def __init__(
@@ -183,22 +185,27 @@ class FreeTrainer(StandardTrainer):
             self.train_function = self.test_function = self.predict_function = None
 
     def train_on(self, batch: Batch) -> Fit:
-        geometry = self.threat.geometry()
+        geometry = self.geometries.training
         first = batch.offset * batch.copies
         rows = (first + ops.arange(ops.shape(batch.images)[0])) % self.perturbation.shape[0]
         position = geometry.position(ops.take(self.perturbation.value, rows, axis=0))
         # Unrolled, because a mirrored optimiser cannot run inside a graph's loop.
         for _ in range(self.replays):
-            fit, gradient = self.update(
-                functools.partial(self.fit_of, batch),
-                geometry.apply(batch.images, position.delta),
-                differentiate_images=True,
-            )
+            fit, gradient = self._replay(batch, geometry.apply(batch.images, position.delta))
             # After a float16 overflow, the finite part of an image's gradient is no guide either.
             is_sound = ops.all(ops.isfinite(gradient), axis=(1, 2, 3), keepdims=True)
             position = geometry.step(position, ops.where(is_sound, gradient, 0.0), 1.0)
         self._carry(position.delta, first, batch)
         return fit
+
+    def _replay(self, batch: Batch, images: Tensor) -> tuple[Fit, Tensor]:
+        """One update, and the images' gradient at the weights before it."""
+        fit_of = functools.partial(self.fit_of, batch)
+        if self.classifier == self.classifier.unrepaired:
+            return self.update(fit_of, images, differentiate_images=True)
+        # A repaired gradient takes a pass of its own, so that the weights' gradient is not changed.
+        gradient, _ = self.classifier.gradient(images, cross_entropy_odds(batch.targets))
+        return self.update(fit_of, images)[0], gradient
 
     def _carry(self, delta: Tensor, first: Tensor, batch: Batch) -> None:
         """Writes every replica's rows into all copies of the variable. Later rows are kept."""

@@ -62,6 +62,15 @@ def from_all_replicas(vector: Tensor) -> Tensor:
     return engine.replica_sum(ops.where(is_mine, vector[None], 0.0))
 
 
+def average_statistics(model: keras.Layer) -> None:
+    """Keeps the replicas one model. Each has moved its batch norm's statistics on its own."""
+    moving = [w for w in model.non_trainable_weights if w.name.startswith("moving_")]
+    if moving and engine.replica_count() > 1:
+        totals = engine.replica_sum([ops.convert_to_tensor(weight.value) for weight in moving])
+        for weight, total in zip(moving, totals, strict=True):
+            weight.assign(total / engine.replica_count())
+
+
 @contextlib.contextmanager
 def own_randomness(seeds: Sequence[keras.Variable]) -> Iterator[None]:
     """Inside, each replica draws its own numbers from these generator states.

@@ -20,7 +20,7 @@ _SUM_TOLERANCE = 0.01
 
 
 @dataclasses.dataclass(frozen=True)
-class Glimpse:
+class DataPreview:
     """What can be seen of the data before the first step: all of an array, or one batch."""
 
     images: np.ndarray
@@ -28,13 +28,15 @@ class Glimpse:
     batch_size: int
 
 
-def glimpse(x: Any, y: Any, batch_size: int | None) -> tuple[Any, Glimpse]:
+def preview(x: Any, y: Any, batch_size: int | None) -> tuple[Any, DataPreview]:
     """Looks at `fit`'s data. Also returns what to use for `x`, as a look uses up a generator."""
     if hasattr(x, "shape"):
         if y is None:
             raise ValueError("A trainer needs labels: pass them as `y`. Received: y=None.")
         images = np.asarray(x)
-        return x, Glimpse(images, np.asarray(y), min(batch_size or KERAS_BATCH_SIZE, len(images)))
+        return x, DataPreview(
+            images, np.asarray(y), min(batch_size or KERAS_BATCH_SIZE, len(images))
+        )
     if isinstance(x, keras.utils.PyDataset):
         batch = x[0]
     elif isinstance(x, Iterable) and not isinstance(x, tuple | list | dict):
@@ -52,7 +54,7 @@ def glimpse(x: Any, y: Any, batch_size: int | None) -> tuple[Any, Glimpse]:
     if isinstance(x, types.GeneratorType):
         x = (each for each in itertools.chain([batch], x))
     images = np.asarray(batch[0])
-    return x, Glimpse(images, np.asarray(batch[1]), len(images))
+    return x, DataPreview(images, np.asarray(batch[1]), len(images))
 
 
 def check_labels(labels: np.ndarray, classes: int) -> None:
@@ -105,8 +107,9 @@ class Guard(keras.callbacks.Callback):
         _ = self.model  # On JAX, this brings the variables up to date in mid-epoch.
         negated_least, greatest, bad_label = self.worst.numpy()
         try:
-            pixels = np.reshape([-negated_least, greatest], (2, 1, 1, 1))
-            checks.check_images(pixels, self.value_range)
+            if not checks.could_be_overshoot(-negated_least, greatest, self.value_range):
+                pixels = np.reshape([-negated_least, greatest], (2, 1, 1, 1))
+                checks.check_images(pixels, self.value_range)
             if bad_label:
                 raise ValueError(
                     "`labels` must be classes of the model, or rows that sum to 1. "

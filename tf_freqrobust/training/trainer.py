@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from tf_freqrobust import attacks, backend
+from tf_freqrobust.attacks.batch import check_runs_in_step
 from tf_freqrobust.attacks.losses import cross_entropy_odds
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.backend.shared import seed_variables
@@ -53,8 +54,6 @@ class StandardTrainer(Wrapper):
     ['accuracy', 'loss']
     """
 
-    _perturbs = False
-
     def __init__(
         self,
         model: keras.Model,
@@ -66,7 +65,7 @@ class StandardTrainer(Wrapper):
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
-        if not isinstance(threat, Threat) and (self._perturbs or threat is not None):
+        if not isinstance(threat, Threat) and (self.perturbs or threat is not None):
             raise ValueError(
                 "`threat` must be a Threat, such as fr.Threat('linf', 8 / 255). "
                 f"Received: {threat!r}."
@@ -77,12 +76,12 @@ class StandardTrainer(Wrapper):
                 "`validation_attack` must be a PGD of several steps, since a model can learn to "
                 f"fool a single one. Received: {validation_attack!r}."
             )
-        check_climbs_any_loss("validation_attack", validation_attack)
+        check_runs_in_step("validation_attack", validation_attack)
         layers = _as_layers(augment)
         if keep_clean and not layers:
             raise ValueError("`keep_clean` needs an augmentation. Received: augment=None.")
-        super().__init__(model, _value_range(threat, layers), name=name)
-        self.threat, self.validation_attack = threat, validation_attack
+        super().__init__(model, threat, _value_range(threat, layers), name=name)
+        self.validation_attack = validation_attack
         self.augment = layers
         self._doubling_layer = _doubling_layer(layers, keep_clean)
         self.copies = 1 if self._doubling_layer is None else 2
@@ -101,6 +100,7 @@ class StandardTrainer(Wrapper):
         with batches.own_randomness([self.generator.state, *seeds]):
             batch = self._augmented(self._admit(images, labels, weights))
             loss, outputs = self.train_on(batch)
+        batches.average_statistics(self.model)
         return self._record(batch, loss, outputs)
 
     def train_on(self, batch: Batch) -> Fit:
@@ -137,7 +137,7 @@ class StandardTrainer(Wrapper):
             divisor = engine.replica_sum(ops.sum(batch.weights))
         elif reduction in ("sum", "none", None):
             divisor = 1.0
-        halves = 1 if self._perturbs else batch.copies
+        halves = 1 if self.perturbs else batch.copies
         return halves * ops.divide_no_nan(ops.sum(batch.weights * losses), divisor)
 
     def validate(self, images: Tensor, labels: Tensor, weights: Tensor | None) -> Logs:
@@ -149,15 +149,17 @@ class StandardTrainer(Wrapper):
             return logs
         loss = cross_entropy_odds(ops.cast(ops.argmax(batch.targets, axis=1), "int32"))
         adversarial = self.validation_attack.ascend(
-            self.judge,
-            self.threat.unrestricted().geometry(),
+            self.validated,
+            self.geometries.validation,
             batch.images,
             loss,
             # The same starts in every epoch, so that epochs differ by their weights alone.
             backend.replica_seed(ops.zeros((2,), self.generator.state.dtype)),
         )
         robust = batches.is_correct(prediction.logits, batch.targets)
-        gradient, logits = self.judge.gradient(adversarial, loss)
+        gradient, logits = self.validated.gradient(adversarial, loss)
+        if self.validated.combination:
+            logits = self.judge.logits(adversarial)
         robust *= batches.is_correct(logits, batch.targets)
         # Without a gradient the attack has shown nothing, so the example does not count.
         robust *= ops.cast(ops.any(ops.abs(gradient) > 0, axis=(1, 2, 3)), robust.dtype)
@@ -181,7 +183,7 @@ class StandardTrainer(Wrapper):
                 layer, images, targets, weights, keep_clean=index == self._doubling_layer
             )
             images, targets, weights = (ops.cast(t, "float32") for t in (images, targets, weights))
-        if self._perturbs and self.augment:  # A frequency drop can leave the attack's range.
+        if self.perturbs and self.augment:  # A frequency drop can leave the attack's range.
             images = ops.clip(images, *self.guard.value_range)
         return batch._replace(
             images=images,
@@ -196,19 +198,6 @@ class StandardTrainer(Wrapper):
         images, targets, weights, outputs = (rows[: batch.count] for rows in (*batch[:3], outputs))
         labels = batches.as_labels(targets, batch.labels)
         return self.compute_metrics(images, labels, outputs, weights)
-
-
-def check_climbs_any_loss(name: str, attack: Any) -> None:
-    """Raises unless the attack can run inside a step, on the loss that the trainer gives it."""
-    if (
-        not hasattr(attack, "ascend")
-        or getattr(attack, "loss", "ce") != "ce"
-        or getattr(attack, "target_classes", 0)
-    ):
-        raise ValueError(
-            f"`{name}` runs inside the compiled step, so it must be a PGD or FGSM with the default "
-            f"`loss` and `target_classes`. Received: {attack!r}."
-        )
 
 
 def _as_layers(augment: Any) -> list[keras.Layer]:

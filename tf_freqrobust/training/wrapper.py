@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,45 @@ from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data import checks
 from tf_freqrobust.distribute import engine
 from tf_freqrobust.runner import Runner
+from tf_freqrobust.threat import Geometry, Threat
 from tf_freqrobust.training import batches, inputs
 from tf_freqrobust.training.objective import Head, Objective
+
+_ACCURACIES = (
+    *("accuracy", "weighted_accuracy"),
+    *("val_accuracy", "val_weighted_accuracy", "val_robust_accuracy"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometries:
+    """The threat for compiled code. Validation allows every frequency."""
+
+    training: Geometry
+    validation: Geometry
 
 
 class Wrapper(engine.Steps):
     """Checks the model, the loss and the data before Keras traces a step.
 
     An error inside a trace is hard to read, and on JAX it leaves the model without its weights.
+
+    Attributes:
+        classifier: The model with its best route to a gradient, for attacks in a training step.
+        validated: The same for validation, which averages over the draws of a random model.
+        judge: The logits by which the model's answers are judged in validation.
     """
 
+    jit_compile: bool
+    perturbs = False
+    """Whether training attacks the images, and so cannot do without their gradient."""
+
     def __init__(
-        self, model: keras.Model, value_range: tuple[float, float], name: str | None
+        self,
+        model: keras.Model,
+        threat: Threat | None,
+        value_range: tuple[float, float],
+        name: str | None,
     ) -> None:
         if not isinstance(model, keras.Model) or isinstance(model, Wrapper):
             raise ValueError(f"`model` must be a Keras classifier. Received: {model!r}.")
@@ -37,14 +64,15 @@ class Wrapper(engine.Steps):
                 "`model` and its trainer must be made under the same strategy. Build the model, "
                 "wrap it and compile it inside one `with strategy.scope():`."
             )
-        self.model = model
+        self.model, self.threat = model, threat
         self.guard = inputs.Guard(value_range)
         self.is_evaluating = False
         self._is_fitting = False
-        self._inspected = ""
+        self._examined = ""
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
-        return self.model(images, training=training)
+        model = self.classifier.model if self._examined else self.model
+        return model(images, training=training)
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -66,12 +94,13 @@ class Wrapper(engine.Steps):
         """As Keras' `compile`. The loss defaults to cross-entropy; accuracy is always reported."""
         if options.pop("loss_weights", None) is not None:
             raise ValueError("`loss_weights` is for several outputs, and a classifier has one.")
-        self.objective = Objective(loss)
+        self.objective, self._examined = Objective(loss), ""
+        self._may_drop_xla = options.get("jit_compile", "auto") == "auto"
         with self.home_scope():
             shape = getattr(self.model, "input_shape", None)
             if isinstance(shape, tuple) and len(shape) == 4 and None not in shape[1:]:
                 low, high = np.nan_to_num(self.guard.value_range, neginf=0, posinf=1)
-                self._inspect(np.random.default_rng(0).uniform(low, high, (2, *shape[1:])))
+                self._examine(np.random.default_rng(0).uniform(low, high, (2, *shape[1:])), None)
             optimizer = keras.optimizers.get(optimizer)
             is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer | None)
             if auto_scale_loss and not is_scaled and _uses_float16(self.model):
@@ -96,28 +125,42 @@ class Wrapper(engine.Steps):
 
         return keras.metrics.MeanMetricWrapper(is_correct, name=name)
 
-    def _inspect(self, images: np.ndarray) -> None:
+    def _examine(self, images: np.ndarray, threat: Threat | None) -> None:
+        """`compile` has only noise, on which it finds the outputs. The data tests the gradient."""
+        if (key := f"{images.shape[1:]} {threat}") == self._examined:
+            return
+        value_range = threat.value_range if threat else self.guard.value_range
+        if not np.isfinite(value_range).all():
+            value_range = (0, 255)  # Only a model of integer images needs it.
+        runner = Runner(self.model, value_range=value_range, threat=threat, progress=False)
+        found = runner.examine(images)
+        # An untrained model's one logit can pass for a probability, so there the loss decides.
+        is_certain = found.columns > 1 or found.classifier.squashed
         expects_probabilities = self.objective.settings.get("from_logits") is False
-        if (key := f"{images.shape[1:]} {expects_probabilities}") != self._inspected:
-            runner = Runner(self.model, jit_compile=False, progress=False)
-            runner.judge(images.astype("float32"))
-            found, columns, squashed, _ = runner.findings
-            # An untrained model's one logit can pass for a probability, so there the loss decides.
-            probabilities = found.probabilities and (columns > 1 or expects_probabilities)
-            self.head = Head(columns, squashed or probabilities)
-            # Validation averages over the draws of a model that is random at inference.
-            self.judge = dataclasses.replace(
-                found, model=self.model, probabilities=self.head.probabilities
-            )
-            self.classifier, self._inspected = self.judge.single_draw, key
+        probabilities = found.classifier.probabilities and (is_certain or expects_probabilities)
+        self.head = Head(found.columns, probabilities)
         self.objective.check(self.head)
+
+        route = found.classifier
+        if threat is not None:
+            if self.perturbs:
+                runner.require_gradient("Adversarial training")
+            route = next(iter(runner.gradient.routes), route)
+            self.geometries = Geometries(*map(runner.geometry, (threat, threat.unrestricted())))
+            if self._may_drop_xla and self.jit_compile and not runner.gradient_compiles(images):
+                self.jit_compile = False
+        self.judge, self.validated = (
+            each.replace(model=runner.model, probabilities=probabilities)
+            for each in (found.classifier, route)
+        )
+        self.classifier, self._examined = self.validated.single_draw, key
 
     def prepare(self, x: Any, y: Any = None, batch_size: int | None = None) -> Any:
         """Checks `fit`'s data and creates every variable. Returns what to use for `x`."""
         if not self.compiled:
             raise ValueError("Call `compile()` before training or evaluating.")
         x, seen = self._check_data(x, y, batch_size)
-        self.example = inputs.Glimpse(seen.images[:2].copy(), seen.labels[:2], seen.batch_size)
+        self.example = inputs.DataPreview(seen.images[:2].copy(), seen.labels[:2], seen.batch_size)
         with self.home_scope():
             if not self.built:
                 self.build((None, *seen.images.shape[1:]))
@@ -127,11 +170,11 @@ class Wrapper(engine.Steps):
 
     def _check_data(
         self, x: Any, y: Any = None, batch_size: int | None = None
-    ) -> tuple[Any, inputs.Glimpse]:
+    ) -> tuple[Any, inputs.DataPreview]:
         with self.home_scope():
-            x, seen = inputs.glimpse(x, y, batch_size)
-            checks.check_images(seen.images, self.guard.value_range)
-            self._inspect(seen.images[:2])
+            x, seen = inputs.preview(x, y, batch_size)
+            images = checks.clip_overshoot(seen.images, self.guard.value_range)
+            self._examine(checks.check_images(images, self.guard.value_range), self.threat)
         inputs.check_labels(seen.labels, self.head.classes)
         return x, seen
 
@@ -163,6 +206,7 @@ class Wrapper(engine.Steps):
             callbacks.callbacks.insert(0, self.guard)
         else:
             named["callbacks"] = [self.guard, *_as_list(callbacks)]
+        seek_higher_accuracy(getattr(callbacks, "callbacks", _as_list(callbacks)))
         self.guard.set_model(self)
         self._is_fitting = True
         try:
@@ -220,6 +264,14 @@ class Wrapper(engine.Steps):
         """Reads what `save_weights` wrote, or the classifier's weights from what `save` wrote."""
         owner: Any = self.model if str(filepath).endswith(".keras") else super()
         owner.load_weights(filepath, *args, **kwargs)
+
+
+def seek_higher_accuracy(callbacks: Iterable[keras.callbacks.Callback]) -> None:
+    """Keras' callbacks know which way is better only for Keras' own metrics, so ours are told."""
+    for callback in callbacks:
+        is_ours = getattr(callback, "monitor", None) in _ACCURACIES
+        if is_ours and getattr(callback, "mode", None) == "auto":
+            callback.mode = "max"
 
 
 def _by_name(method: Callable[..., Any], args: Sequence[Any], kwargs: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from keras import ops, tree
 
 from tf_freqrobust import backend
 from tf_freqrobust.attacks.losses import Examples, Objective
-from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.search import Route, Search
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.threat import Geometry
@@ -57,8 +57,8 @@ def choose(condition: Tensor, chosen: Any, otherwise: Any) -> Any:
     return tree.map_structure(pick, chosen, otherwise)
 
 
-class Scene(NamedTuple):
-    """What stays the same over a stretch."""
+class Problem(NamedTuple):
+    """What stays the same over a stretch of iterations."""
 
     classifier: Classifier
     geometry: Geometry
@@ -93,16 +93,30 @@ class Algorithm(Protocol):
     def passes(self) -> tuple[int, int]:
         """The gradient and forward passes of one iteration."""
 
-    def step(self, scene: Scene, state: Any, iteration: Tensor) -> Any: ...
+    def step(self, problem: Problem, state: Any, iteration: Tensor) -> Any: ...
 
 
-class Run:
-    """Rows at work. `rows` says which example each attacks, and `notes` travel with them."""
+class Trajectories:
+    """The rows that an iterative attack is working on, with the state of each.
+
+    Args:
+        rows: The example that each row attacks.
+        route: Whose scores the rows climb. By default, the search's current one.
+
+    Attributes:
+        notes: Any arrays with an entry for each row. They are cut down along with the rows.
+    """
 
     def __init__(
-        self, search: Search, rows: np.ndarray, state: Any, targets: np.ndarray | None = None
+        self,
+        search: Search,
+        rows: np.ndarray,
+        state: Any,
+        targets: np.ndarray | None = None,
+        route: Route | None = None,
     ) -> None:
         self.search, self.rows, self.state = search, rows, state
+        self.route = route or search.route
         self.examples = search.examples(rows, targets)
         self.notes: dict[str, np.ndarray] = {}
 
@@ -115,7 +129,7 @@ class Run:
             return
         search, (gradients, forwards) = self.search, algorithm.passes
         shared = algorithm, search.geometry, start, stop, dtype
-        self.state = search.runner.map(_advance, (self.examples, self.state), shared)
+        self.state = self.route.map(_advance, (self.examples, self.state), shared)
         work = len(self) * (stop - start)
         search.spend(gradients * work, forwards * work)
         # A random model's boundary is blurred, so the search goes on as far past it as it can.
@@ -139,7 +153,9 @@ class Run:
     def retire(self, which: np.ndarray | bool = True) -> None:
         """Hands in the best points of some rows, or of all, and drops those rows."""
         which, best = np.broadcast_to(which, len(self)), self.state.best
-        promising = which & ((best.lead >= 0) | (self.search.draws > 1))
+        # Only the model's own scores can tell that a point fails, without asking the model.
+        is_sure = self.route.is_exact and self.search.draws == 1
+        promising = which & ((best.lead >= 0) | (not is_sure))
         failed = which & ~promising
         self.search.submit(self.rows[promising], best.delta[promising])
         self.search.remember(self.rows[failed], best.delta[failed], best.logits[failed])
@@ -165,5 +181,5 @@ def stretches(
 
 def _advance(classifier: Classifier, rows: tuple[Examples, Any], shared: tuple[Any, ...]) -> Any:
     (examples, state), (algorithm, geometry, start, stop, dtype) = rows, shared
-    scene = Scene(classifier.hastened(dtype), geometry, examples)
-    return backend.loop(start, stop, lambda i, state: algorithm.step(scene, state, i), state)
+    problem = Problem(classifier.with_fast_gradients(dtype), geometry, examples)
+    return backend.loop(start, stop, lambda i, state: algorithm.step(problem, state, i), state)

@@ -1,7 +1,8 @@
-"""What all analyses share: the way through the data, and what their results record."""
+"""The one route under every measure: the way through the data, the checks, and the record."""
 
+import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
@@ -9,11 +10,14 @@ from keras import ops
 
 from tf_freqrobust.attacks import FGSM, PGD, Attack, Search
 from tf_freqrobust.attacks.losses import Objective
+from tf_freqrobust.attacks.plan import make_plan
+from tf_freqrobust.attacks.search import Plan
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import Source, checks, streaming
 from tf_freqrobust.evaluation import sanity
-from tf_freqrobust.runner import Runner
+from tf_freqrobust.results import BLACK_BOX_ONLY
+from tf_freqrobust.runner import Model, Runner, RunnerOptions
 from tf_freqrobust.threat import Threat
 
 
@@ -22,24 +26,45 @@ class Measurement:
 
     def __init__(
         self,
-        model: keras.Layer,
+        model: Model,
         data: Any,
         value_range: checks.ValueRange,
-        seed: int,
-        **options: Any,
+        seed: int = 0,
+        *,
+        at_chance: sanity.Policy = "note",
+        threat: Threat | None = None,
+        surrogate: Model | None = None,
+        **options: Unpack[RunnerOptions],
     ) -> None:
-        self.runner = Runner(model, value_range=value_range, **options)
+        self.runner = Runner(
+            model, value_range=value_range, threat=threat, surrogate=surrogate, **options
+        )
         self.data, self.seed = data, checks.check_count("seed", seed, minimum=0)
         self.low, self.span = value_range[0], value_range[1] - value_range[0]
         self.count = 0
         self.notes: list[str] = []
+        self._at_chance = at_chance
         self._population: int | None = None
-        _, self._class_names, self._data_record = streaming.describe(data)
+        # A published set of corruptions is measured without clean data.
+        described = (None, None, {}) if data is None else streaming.describe(data)
+        _, self.class_names, self._data_record = described
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What decides the result, apart from the model, as JSON values."""
+        return {"seed": self.seed, "data": self._data_record}
+
+    def batches(
+        self, data: Any, description: str, *, pooled: bool = False
+    ) -> Iterator[streaming.Batch]:
+        """Streams labelled images, whose class list must be the model's."""
+        for batch in self.runner.batches(data, description, pooled=pooled):
+            sanity.check_class_names(data, self.runner.classes)
+            yield batch
 
     def pools(self, description: str) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Streams (index of the first image, images, labels)."""
-        for images, labels in self.runner.batches(self.data, description, pooled=True):
-            sanity.check_class_names(self.data, self.runner.classes)
+        """Streams the measurement's own data as (index of the first image, images, labels)."""
+        for images, labels in self.batches(self.data, description, pooled=True):
             yield self.count, images, labels
             self.count += len(images)
 
@@ -48,11 +73,11 @@ class Measurement:
         images, labels, self._data_record = draw(
             self.data, count, self.runner.value_range, self.seed
         )
-        self.runner.judge(images[:1])
+        self.runner.examine(images)
         sanity.check_class_names(self.data, self.runner.classes)
         self.count = len(images)
         self._population = self._data_record.get("subset", {}).get("of", self.count)
-        return images, checks.class_indices(labels, self.runner.classes)
+        return self.runner.as_model_takes(images), checks.class_indices(labels, self.runner.classes)
 
     def to_unit(self, images: np.ndarray) -> np.ndarray:
         """From the model's value range to [0, 1]."""
@@ -64,7 +89,7 @@ class Measurement:
 
     def names(self, classes: np.ndarray) -> list[str]:
         """The classes' names, or their numbers. A model whose output is NaN chooses class -1."""
-        names = {-1: "NaN"} | dict(enumerate(self._class_names or ()))
+        names = {-1: "NaN"} | dict(enumerate(self.class_names or ()))
         return [names.get(label, f"class {label}") for label in classes.tolist()]
 
     def true_logits(self, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -76,11 +101,11 @@ class Measurement:
         return weights
 
     def baseline(self, answers: sanity.Answers) -> float:
-        """The clean accuracy. At chance it suggests a mistake in the set-up, which is noted."""
-        try:
+        """The clean accuracy. At chance it suggests a mistake in the set-up."""
+        if self._at_chance == "stop":
             sanity.check_above_chance(answers, self.runner)
-        except ValueError as error:
-            self.notes.append(str(error).partition(" To measure it")[0])
+        elif self._at_chance == "note" and (note := sanity.explain_chance(answers, self.runner)):
+            self.notes.append(note)
         return float(np.mean(answers.correct))
 
     def record(self, **settings: Any) -> dict[str, Any]:
@@ -89,7 +114,7 @@ class Measurement:
             "count": self.count,
             "population": self._population,
             "notes": [*self.runner.notes, *dict.fromkeys(self.notes)],
-            "provenance": settings | {"seed": self.seed, "data": self._data_record},
+            "provenance": self.settings | settings,
         }
 
 
@@ -98,48 +123,92 @@ class AttackMeasurement(Measurement):
 
     def __init__(
         self,
-        model: keras.Layer,
+        model: Model,
         data: Any,
         threat: Threat,
         attack: Attack,
         seed: int,
-        **options: Any,
+        surrogate: Model | None,
+        at_chance: sanity.Policy = "note",
+        **options: Unpack[RunnerOptions],
     ) -> None:
-        if not isinstance(threat, Threat) or not isinstance(attack, Attack):
+        if not isinstance(threat, Threat):
             raise ValueError(
-                "`threat` must be such as fr.Threat('linf', 8 / 255), and `attack` such as"
-                f" fr.attacks.PGD(). Got {threat!r} and {attack!r}."
+                f"`threat` must be such as fr.Threat('linf', 8 / 255). Got {threat!r}."
             )
-        super().__init__(model, data, threat.value_range, seed, **options)
+        if not isinstance(attack, Attack):
+            raise ValueError(f"`attack` must be such as fr.attacks.PGD(). Got {attack!r}.")
+        if "value_range" in options:
+            raise ValueError(
+                "`value_range` belongs to the threat: fr.Threat(..., value_range=...)."
+            )
+        super().__init__(
+            model,
+            data,
+            threat.value_range,
+            seed,
+            at_chance=at_chance,
+            threat=threat,
+            surrogate=surrogate,
+            **options,
+        )
         self.threat, self.attack = threat, attack
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        attack = {"threat": self.threat.get_config(), "attack": repr(self.attack)}
+        return attack | super().settings
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """Known once the model has seen its first images."""
+        return make_plan(self.runner, self.attack)
+
+    def require_gradient(self, purpose: str) -> None:
+        """For measures that would read as if there were no attack, if no gradient could be had."""
+        if self.plan.restriction == BLACK_BOX_ONLY:
+            self.runner.require_gradient(purpose, "Or give that model as the `surrogate`.")
+
+    def search(
+        self, images: np.ndarray, labels: np.ndarray, threat: Threat | None = None, **options: Any
+    ) -> Search:
+        """A pool to attack, by default under the measurement's own threat."""
+        threat = threat or self.threat
+        if threat.epsilon and not self.runner.geometry(threat).radius:
+            self.notes.append(
+                f"The model takes whole pixel values, and {threat.unrestricted()} allows less than "
+                "one step, so no image can be changed."
+            )
+        return Search(self.runner, self.plan, threat, images, labels, seed=self.seed, **options)
 
     def final_points(self, images: np.ndarray, labels: np.ndarray, first: int = 0) -> np.ndarray:
         """Where the attack ends. PGD and FGSM take every step, on wrong and broken images too."""
         attack = self.attack
-        search = Search(self.runner, self.threat, images, labels, first_index=first, seed=self.seed)
+        search = self.search(images, labels, first_index=first)
         is_plain_pgd = isinstance(attack, PGD) and attack.loss == "ce" and not attack.target_classes
         if not (is_plain_pgd or isinstance(attack, FGSM)):
             self.notes.append(
                 f"{attack} stops at an image's first wrong answer, and leaves alone the images that"
                 " the model already gets wrong."
             )
-            search.attack(attack)
+            search.attack()
             return search.adversarial
         assert isinstance(attack, PGD | FGSM)
         rows = np.arange(len(images))
         start = search.random_starts(rows) if attack.random_start else np.zeros_like(images)
         restart_seed = keras.random.SeedGenerator(self.seed + first).state.numpy()
         shared = (attack, search.geometry, restart_seed)
-        return self.runner.map(_ascend, (search.examples(rows), start), shared)
+        return search.route.map(_ascend, (search.examples(rows), start), shared)
 
     def record(self, **settings: Any) -> dict[str, Any]:
         """Also the threat and the attack, as provenance, setting and restriction."""
-        settings = {"threat": self.threat.get_config(), "attack": repr(self.attack)} | settings
-        described = {
+        record = super().record(**settings)
+        restrictions = [self.plan.restriction, self.threat.restriction]
+        return record | {
             "setting": f"{self.threat}; {self.attack}",
-            "restriction": self.threat.restriction,
+            "restriction": "; ".join(filter(None, restrictions)) or None,
+            "notes": [*self.runner.notes, *self.plan.notes, *dict.fromkeys(self.notes)],
         }
-        return super().record(**settings) | described
 
 
 def _ascend(classifier: Classifier, rows: Any, shared: Any) -> Tensor:

@@ -1,0 +1,134 @@
+"""Finds the spans whose gradient disagrees with their finite differences, and fits stand-ins."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+from keras import ops
+
+from tf_freqrobust import backend, shortcuts
+from tf_freqrobust.backend import Tensor
+from tf_freqrobust.backend.graph import Kind, replay
+from tf_freqrobust.classifier import Classifier
+from tf_freqrobust.classifier.classifier import Bridge
+from tf_freqrobust.classifier.spans import Span, find_spans, nonlinear_spans
+from tf_freqrobust.runner import fitting
+from tf_freqrobust.runner.examination import RunProgram
+
+# A span's slope is measured over this share of the change that the threat makes to its input.
+_SMALL_STEP = 1 / 64
+# The squared error of that slope's prediction of the whole change, as a share of the change's.
+# No gradient at all gives 1, and a ReLU well under a half.
+_MOST_ERROR = 0.8
+# By how much the backend's gradient may differ from that slope.
+_MOST_DISAGREEMENT = 0.2
+_PLACES_NAMED = 3
+
+
+class Repairs(NamedTuple):
+    """Plausible sets of bridges, and in words where they lie."""
+
+    candidates: list[tuple[Bridge, ...]]
+    places: str
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether each set has a span for which no stand-in was found."""
+        return all(any(stand_in is None for _, stand_in in each) for each in self.candidates)
+
+
+class _Test(NamedTuple):
+    """One span's figures, the same in every row, and what is known of it without running it."""
+
+    error: Tensor
+    agreement: Tensor
+    target: int
+    scope: str
+    contains: tuple[str, ...]
+
+    @property
+    def passed(self) -> bool:
+        agrees = abs(self.agreement.mean() - 1) < _MOST_DISAGREEMENT
+        return bool(agrees and self.error.mean() < _MOST_ERROR)
+
+
+def find_repairs(
+    run: RunProgram,
+    classifier: Classifier,
+    images: np.ndarray,
+    perturbed: np.ndarray,
+    every_span: bool,
+) -> Repairs | None:
+    """Tests the spans that hold an unusual operation, or every one. None if all of them pass."""
+    tests, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
+    in_order = sorted(tests, key=lambda key: tests[key].target)
+    faulty = {key: tests[key] for key in in_order if not tests[key].passed}
+    if not faulty:
+        return None
+    fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty))
+    inside_another = {key for test in faulty.values() for key in test.contains}
+    outermost = [key for key in faulty if key not in inside_another]
+    innermost = [key for key, test in faulty.items() if not faulty.keys() & set(test.contains)]
+    # Passing straight through whole steps suits most. Secants see the jumps of single thresholds.
+    candidates = [tuple((key, fits[key].straight_through) for key in outermost)]
+    for width in fitting.SECANT_WIDTHS:
+        candidates.append(tuple((key, fits[key].best(width)) for key in innermost))
+    distinct = list({repr(bridges): bridges for bridges in candidates}.values())
+    return Repairs(distinct, _places(classifier, {key: faulty[key].scope for key in outermost}))
+
+
+def _test_spans(
+    classifier: Classifier, rows: tuple[Tensor, Tensor], every_span: bool
+) -> tuple[dict[str, _Test], Tensor]:
+    images, perturbed = rows
+    graph = classifier.graph(images)
+    spans, values = find_spans(graph), graph.evaluate({})[1]
+    needed = set(graph.leading_to(classifier.logit_tensors(graph, spans) or [graph.output]))
+    suspects = {
+        key: span
+        for key, span in nonlinear_spans(graph, spans).items()
+        if span.operations[-1] in needed and (every_span or Kind.UNUSUAL in span.kinds)
+    }
+    moved = replay(graph.operations, 0, classifier.on_grid(perturbed))
+    tests = {}
+    for key, span in suspects.items():
+        before, after = (ops.cast(each[span.source], "float32") for each in (values, moved))
+        error, agreement = (fitting.in_every_row(x, images) for x in _test(span, before, after))
+        contains = tuple(other for other in suspects if span.contains(suspects[other]))
+        scope = next(op.scope for op in span.operations if op.kind is not Kind.LINEAR)
+        tests[key] = _Test(error, agreement, span.target, scope, contains)
+    return tests, images[:, 0, 0, 0]  # A program must return at least one array.
+
+
+def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+    """How badly the local slope predicts the change, and the gradient over that slope."""
+    start, step = span(before), after - before
+    change = span(after) - start
+    slope = (span(before + _SMALL_STEP * step) - start) / _SMALL_STEP
+    error = ops.divide_no_nan(ops.sum(ops.square(slope - change)), ops.sum(ops.square(change)))
+    if Kind.UNUSUAL not in span.kinds:
+        return error, ops.ones(())
+    weights = ops.stop_gradient(slope)
+    gradient, _ = backend.input_gradient(lambda source: (span(source) * weights, None), before)
+    return error, ops.divide_no_nan(ops.sum(gradient * step), ops.sum(ops.square(slope)))
+
+
+def _places(classifier: Classifier, scopes: dict[str, str]) -> str:
+    """Such as "layer 'quantise' (Round)". `scopes` are by the spans' keys."""
+    operations: dict[str, list[str]] = {}
+    for key, scope in scopes.items():
+        operations.setdefault(layer_at(classifier, scope), []).extend(key.split("#")[0].split(","))
+    places = [
+        f"layer {layer!r} ({', '.join(list(dict.fromkeys(names))[:_PLACES_NAMED])})"
+        for layer, names in operations.items()
+    ]
+    more = len(places) - _PLACES_NAMED
+    return ", ".join(places[:_PLACES_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def layer_at(classifier: Classifier, scope: str) -> str:
+    """The name of the innermost layer in a scope. TensorFlow may have added a number to it."""
+    names = {layer.name for layer in shortcuts.all_layers(classifier.model)}
+    parts = reversed(scope.split("/"))
+    guesses = (guess for part in parts for guess in (part, re.sub(r"_\d+$", "", part)))
+    return next((guess for guess in guesses if guess in names), classifier.model.name)
