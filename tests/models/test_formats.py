@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import h5py
 import keras
@@ -42,6 +43,24 @@ def test_an_h5_file(tmp_path):
     np.testing.assert_allclose(scores(models.load(tmp_path / "model.h5")), SCORES, atol=1e-5)
     assert models.class_names(tmp_path / "model.h5") is None
     assert models.training_data(tmp_path / "model.h5") == []
+
+
+def test_an_h5_file_with_arithmetic_on_tensors(tmp_path):
+    images = keras.Input((5, 6, 1))
+    keras.Model(images, linear()(layers.Add()([images / 4, images * 2 + 1]) - 1)).save(
+        tmp_path / "model.h5"
+    )
+    loaded = models.load(tmp_path / "model.h5")
+    np.testing.assert_allclose(scores(loaded), 2.25 * SCORES, atol=1e-4)
+
+
+def test_an_h5_file_of_keras_2_gives_the_scores_that_keras_2_gave():
+    # As in its transfer learning tutorial: augmentation, `preprocess_input` and nested models.
+    folder = Path(__file__).with_name("saved_by_keras_2")
+    model, example = models.load(folder / "model.h5"), np.load(folder / "example.npz")
+    predicted = model.predict(example["images"], verbose=0)
+    np.testing.assert_allclose(predicted, example["scores"], atol=1e-5)
+    assert declared.pixel_range(model).value_range == (0, 255)
 
 
 @pytest.mark.once

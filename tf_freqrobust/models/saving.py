@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 
 import tf_freqrobust.layers  # noqa: F401  (registers our layers with Keras)
-from tf_freqrobust.models import formats, litert, records, saved_model
+from tf_freqrobust.models import formats, hdf5, litert, records, saved_model
 from tf_freqrobust.results import write_atomically
 from tf_freqrobust.results.files import PathLike
 
@@ -63,7 +62,7 @@ def load(path: PathLike, import_modules: Sequence[str] | str = ()) -> keras.Mode
         elif file_format == "saved_model":
             model = saved_model.load(file)
         elif file_format == "h5":
-            model = _load_h5(file, custom_objects)
+            model = hdf5.load(file, custom_objects)
         else:
             model = _load_keras(file, custom_objects)
     except Exception as error:  # Each reader raises several kinds, Keras around a long config.
@@ -115,27 +114,6 @@ def _tfsm_layers(config: Any) -> Iterator[Config]:
     if isinstance(config, list):
         for item in config:
             yield from _tfsm_layers(item)
-
-
-def _load_h5(file: Path, custom_objects: dict[str, object]) -> keras.Model:
-    with h5py.File(file, "r") as contents:
-        if "model_config" not in contents.attrs:
-            raise ValueError(
-                "it holds weights but no model. Build the model, call `load_weights`, and then "
-                '`model.save("model.keras")`.'
-            )
-
-        def name_if_external(name: str, link: Any) -> str | None:
-            if not isinstance(link, h5py.HardLink):
-                return name
-            item = contents[name]
-            is_external = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
-            return name if is_external else None
-
-        # Keras 3.13 would read other files on this machine into the weights.
-        if external := contents.visititems_links(name_if_external):
-            raise ValueError(f"its entry {external!r} points to data outside the file.")
-    return keras.saving.load_model(file, custom_objects, compile=False, safe_mode=True)
 
 
 def _is_users(module_name: str | None) -> bool:
