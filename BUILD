@@ -12,10 +12,12 @@ py_library(
     srcs = glob(["tf_freqrobust/**/*.py"]),
     data = glob([
         "tf_freqrobust/data/sample/*",
+        "tf_freqrobust/py.typed",
         "tf_freqrobust/reporting/templates/*",
     ]),
     imports = ["."],
     deps = [
+        "@pypi//filelock",
         "@pypi//h5py",
         "@pypi//huggingface_hub",
         "@pypi//importlib_resources",
@@ -42,8 +44,6 @@ py_binary(
     deps = [
         ":tf_freqrobust",
         "@pypi//absl_py",
-        "@pypi//filelock",
         "@pypi//keras",
-        "@pypi//numpy",
     ],
 )

@@ -39,6 +39,7 @@ EXTRAS = {
 }
 TOOLS = ["mypy>=2.5", "pytest>=9.0", "ruff>=0.17,<0.18", "setuptools>=77"]
 TOOLS += ["ipykernel>=6.29", "nbclient>=0.10", "nbformat>=5.10"]  # They run the notebooks.
+TOOLS += ["keras-hub-nightly"]  # KerasHub's release 0.32 cannot be imported under Keras 3.16.
 
 # An extra can only add dependencies, and JAX runtimes such as Colab's TPUs need one left out.
 without_tensorflow = os.environ.get("FREQROBUST_WITHOUT_TENSORFLOW") == "1"

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import tf_freqrobust as fr
 
-from .input_flags import PREPROCESSING_FLAGS, is_file
+from . import model_files
+from .input_flags import CSV_FLAGS, PREPROCESSING_FLAGS, is_file
+from .model_files import ModelFile
 from .options import Call
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Expected:
     channels: int | None = None
     classes: int | None = None
     class_names: tuple[str, ...] | None = None
+    resize: str | None = None
 
 
 def for_evaluation(call: Call) -> Inputs:
@@ -51,20 +52,30 @@ def for_evaluation(call: Call) -> Inputs:
     from tf_freqrobust.training import exposure
 
     flags = call.flags
-    model, expected = model_file(call, flags.model)
+    file = ModelFile(flags.model, flags.import_module)
+    surrogate = ModelFile(flags.surrogate, flags.import_module) if flags.surrogate else None
+    if surrogate and file.format in model_files.EXPORTED_FORMATS:
+        file.take_after(surrogate)
+    expected = _expected_by(call, file)
     sources = {"data": _data(call, flags.data, flags.split, expected)}
     expected = dataclasses.replace(_like(sources["data"]), classes=expected.classes)
     if flags.ood_data:
         unlabelled = {"labelled": False, "classes": None, "class_names": None}
         sources["ood_data"] = _data(call, flags.ood_data, "test", expected, **unlabelled)
-    loaded, record = {"model": model, **sources}, {"model": _model_record(call, flags.model)}
+    model, understood = model_files.understand(call, file, sources["data"])
+    print(f"Model: {understood}")
+    loaded = {"model": model, **sources}
+    record = {"model": _model_record(call, file), "model_inputs": understood}
     unseen = exposure.unseen_part(sources["data"], exposure.trainings_of(model))
-    hashes = _hashes(record["model"], sources | {"data": unseen})
+    hashes = _hashes(call, file, sources | {"data": unseen})
     hashes |= {f"--{flag}'s full hash": exposure.contents(data) for flag, data in sources.items()}
-    if flags.surrogate:
-        loaded["surrogate"] = model_file(call, flags.surrogate)[0]
-        record["surrogate"] = _model_record(call, flags.surrogate)
-        hashes["--surrogate's hash"] = record["surrogate"]["sha256"][:12]
+    if surrogate:
+        loaded["surrogate"], understood = model_files.understand_surrogate(
+            call, surrogate, sources["data"]
+        )
+        print(f"Surrogate: {understood}")
+        record |= {"surrogate": _model_record(call, surrogate), "surrogate_inputs": understood}
+        hashes["--surrogate's hash"] = surrogate.digest[:12]
     if flags.corrupted_data:
         published = fr.corruptions.load(flags.corrupted_data, **_reading(call, expected))
         loaded["corrupted_data"] = published
@@ -78,55 +89,82 @@ def for_training(call: Call) -> Inputs:
     from tf_freqrobust.training import exposure
 
     flags = call.flags
-    expected = model_file(call, flags.model)[1] if is_file(flags.model) else Expected()
+    file = ModelFile(flags.model, flags.import_module) if is_file(flags.model) else None
+    if file and file.format in model_files.EXPORTED_FORMATS:
+        raise ValueError(
+            f"{file.path} was exported for inference, and cannot be trained. Give the .keras or "
+            ".h5 file that it was made from."
+        )
+    expected = _expected_by(call, file) if file else Expected()
     data = _data(call, flags.data, "train", expected)
     expected = dataclasses.replace(_like(data), classes=expected.classes or data.classes)
     training, validation = data, _held_out(call, "validation_data", data, expected)
     if validation is None:
         training, validation = data.split(flags.validation_size, flags.seed)
     test = _held_out(call, "test_data", data, expected) or _test_split(call, data, expected)
-    record = {"model": _model_record(call, flags.model)} if is_file(flags.model) else {}
+    record = {}
+    if file:
+        _, understood = model_files.understand(call, file, training)
+        print(f"Model: {understood}")
+        record = {"model": _model_record(call, file), "model_inputs": understood}
     sources = {"data": data, "validation_data": validation, "test_data": test}
-    hashes = _hashes(record.get("model", {}), sources)
+    hashes = _hashes(call, file, sources)
     hashes["--test_data's full hash"] = test and exposure.contents(test)  # `train` has the rest.
     return Inputs(sources | {"data": training}, record, hashes)
 
 
-def model_file(call: Call, path: str) -> tuple[keras.Model, Expected]:
-    """The model in a file, made to take [0, 1] images."""
-    model = fr.models.load(path, call.flags.import_module)
-    height, width, channels = fr.models.image_shape(model)
-    outputs = getattr(model, "outputs", None) or []
-    is_flat = len(outputs) == 1 and len(outputs[0].shape) == 2
-    expected = Expected(
-        size=(height, width) if height and width else None,
-        channels=channels,
-        classes=max(2, outputs[0].shape[1]) if is_flat and outputs[0].shape[1] else None,
-        class_names=fr.models.class_names(path),
-    )
-    model = fr.models.with_preprocessing(model, **call.pick(*PREPROCESSING_FLAGS))
-    fr.models.set_training_data(model, fr.models.training_data(path))
-    return model, expected
+def model_to_train(call: Call, data: Source) -> keras.Model:
+    """A fresh copy of the model that `for_training` has understood, for images in [0, 1]."""
+    file = ModelFile(call.flags.model, call.flags.import_module)
+    return file.prepared(call.pick(*PREPROCESSING_FLAGS), call.flags.output, data)
 
 
-def _model_record(call: Call, path: str) -> dict[str, Any]:
+def _expected_by(call: Call, file: ModelFile) -> Expected:
+    """Flags that the user left unset are given the file's values, which the run then stores."""
+    from tf_freqrobust.models import declared
+
+    height, width, channels = fr.models.image_shape(file.network)
+    size = (height, width) if height and width else None
+    classes, reading = file.classes(call.flags.output), file.reading or {}
+    own_size = None if size else reading.get("image_size") or declared.own_size(file.network)
+    defaults = {"image_size": own_size, "interpolation": reading.get("interpolation")}
+    for name, value in defaults.items():
+        if value and not call.flags[name].present and name not in call.inherited:
+            call.flags[name].value = value
+    resize = reading.get("resize")
+    if file.reading is None and classes != _IMAGENET_CLASSES:
+        resize = "keras"  # Most likely, Keras' own loader read its training images.
+    return Expected(size, channels, classes, file.class_names, resize)
+
+
+def _model_record(call: Call, file: ModelFile) -> dict[str, Any]:
     """Names a model file and its contents, and what was done to its inputs."""
-    record: dict[str, Any] = {"name": path, "sha256": _file_hash(path)}
-    if names := call.flags.import_module:
-        files = [getattr(fr.models.saving.import_module(name), "__file__", None) for name in names]
-        record["modules"] = [_file_hash(file)[:12] for file in files if file]
-    return record | call.pick(*call.changed(PREPROCESSING_FLAGS))
+    record: dict[str, Any] = {"name": file.path, "sha256": file.digest}
+    if modules := _module_hashes(call):
+        record["modules"] = modules
+    return record | call.pick(*call.changed([*PREPROCESSING_FLAGS, "output"]))
 
 
-def _file_hash(name: str) -> str:
-    with Path(name).expanduser().open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _module_hashes(call: Call) -> list[str] | None:
+    from tf_freqrobust.models import formats, saving
+
+    files = [getattr(saving.import_module(n), "__file__", None) for n in call.flags.import_module]
+    return [formats.digest(file)[:12] for file in files if file] if files else None
 
 
-def _hashes(record: Mapping[str, Any], sources: Mapping[str, Source | None]) -> dict[str, Any]:
+def _hashes(
+    call: Call, file: ModelFile | None, sources: Mapping[str, Source | None]
+) -> dict[str, Any]:
     """Stored runs hold these keys and values, so a hash may be added but never changed."""
-    hashes = {"the model file's hash": record.get("sha256", "")[:12]}
-    hashes["--import_module's hash"] = record.get("modules")
+    from tf_freqrobust import adapters
+
+    digest = file.digest[:12] if file else ""
+    if file and adapters.hub_preprocessor(file.network) is not None:
+        digest += " with its preprocessor"  # Release 0.1.0 left that out, so its runs cannot go on.
+    hashes: dict[str, Any] = {
+        "the model file's hash": digest,
+        "--import_module's hash": _module_hashes(call),
+    }
     for flag, source in sources.items():
         if source is not None:
             digests = source.provenance["digest"], source.fingerprint()["digest"]
@@ -160,7 +198,7 @@ def _test_split(call: Call, data: Source, expected: Expected) -> Source | None:
 def _data(call: Call, source: str, split: str, expected: Expected, **options: Any) -> Source:
     # The flag keeps what was chosen for it, so that the run stores that and resumes with it.
     call.flags["resize"].value = call.flags.resize or _default_resize(call, expected)
-    options = _reading(call, expected) | call.pick("resize", "interpolation") | options
+    options = _reading(call, expected) | call.pick("resize", "interpolation", *CSV_FLAGS) | options
     loaded = fr.data.load(source, split, **options)
     if skipped := loaded.provenance.get("skipped"):
         print(f"Skipped broken files in {source}: {skipped}")
@@ -168,11 +206,15 @@ def _data(call: Call, source: str, split: str, expected: Expected, **options: An
 
 
 def _default_resize(call: Call, expected: Expected) -> str:
-    crops_at_random = "crop" in call.flags and call.flags.crop == "resized_crop"
-    if expected.classes == _IMAGENET_CLASSES or crops_at_random:
+    # Release 0.1.0 stored no value for an unset --resize, and knew nothing of a model's own.
+    is_from_0_1 = "resize" in call.inherited
+    if "crop" in call.flags and call.flags.crop == "resized_crop":
         return "imagenet"
-    # Release 0.1.0 stored no value for an unset --resize, and cropped.
-    return "crop" if "resize" in call.inherited else DEFAULT_RESIZE
+    if expected.resize and not is_from_0_1:
+        return expected.resize
+    if expected.classes == _IMAGENET_CLASSES:
+        return "imagenet"
+    return "crop" if is_from_0_1 else DEFAULT_RESIZE
 
 
 def _reading(call: Call, expected: Expected) -> dict[str, Any]:

@@ -112,7 +112,7 @@ def run(call: options.Call) -> None:
             recipe = setups.recipe(call.pick(*flags))
         directory.claim(call.settings(**hashes))
         labels, model = _augmentation_labels(call), record.get("model", {"name": flags.model})
-        directory.provenance |= {"model": model, "augmentation": ", ".join(labels) or None}
+        directory.provenance |= record | {"model": model, "augmentation": ", ".join(labels) or None}
         if directory.writes:
             goal = "" if flags.method == "standard" else f" against {recipe.threat}"
             print(inputs.describe(data))
@@ -218,7 +218,7 @@ def _default_model(data: Source) -> str:
 
 def _build_model(call: options.Call, data: Source) -> Any:
     if input_flags.is_file(call.flags.model):
-        return inputs.model_file(call, call.flags.model)[0]
+        return inputs.model_to_train(call, data)
     return setups.network(call.pick(*call.flags), data)
 
 

@@ -80,7 +80,8 @@ def test_published_corruptions_are_read(evaluate, colours):
 
 def test_chance_stops_it_and_the_mended_command_may_use_the_same_folder(evaluate, colours):
     on_bytes = f"--model={colours / 'bytes.keras'}"
-    message = evaluate(on_bytes, "--measures=occlusion", status=1).err
+    assert "Add --value_range=0,255" in evaluate(on_bytes, "--measures=occlusion", status=1).err
+    message = evaluate(on_bytes, "--value_range=0,1", "--measures=occlusion", status=1).err
     assert "chance" in message and "--value_range" in message and "--allow_chance" in message
     assert not Path("out").exists()
     evaluate(on_bytes, "--value_range=0,255", "--epsilon=10.25/255")

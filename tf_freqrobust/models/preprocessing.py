@@ -71,10 +71,9 @@ def image_shape(model: keras.Model) -> ImageShape:
         return shape[0], shape[1], 1
     if len(shape) != 3:
         return None, None, None
-    height, width, channels = (*shape[1:], shape[0]) if adapters.is_channels_first(shape) else shape
-    if adapters.hub_preprocessor(model) is not None:  # It resizes the images first.
-        return None, None, channels
-    return height, width, channels
+    if adapters.is_channels_first(shape):
+        return shape[1], shape[2], shape[0]
+    return shape[0], shape[1], shape[2]
 
 
 def integer_range(model: keras.Model) -> checks.ValueRange | None:

@@ -4,6 +4,7 @@ Each record is a JSON member of the archive. Keras passes over members that it d
 """
 
 import json
+import os
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,9 +45,11 @@ def set_training_data(model: keras.Model, records: Sequence[dict[str, Any]]) -> 
     _attach(model, TRAINING_DATA_MEMBER, records)
 
 
-def training_data(path: PathLike) -> list[dict[str, Any]]:
-    """The records of `set_training_data` in a `.keras` file. Other formats hold none."""
-    return _stored(path, TRAINING_DATA_MEMBER) or []
+def training_data(path: PathLike | keras.Model) -> list[dict[str, Any]]:
+    """The records of `set_training_data` in a `.keras` file or a model. Other formats hold none."""
+    if isinstance(path, str | os.PathLike):
+        return _stored(path, TRAINING_DATA_MEMBER) or []
+    return json.loads(getattr(path, _ATTRIBUTES[TRAINING_DATA_MEMBER], None) or "[]")
 
 
 def set_inputs(model: keras.Model, value_range: checks.ValueRange, resizing: Resizing) -> None:

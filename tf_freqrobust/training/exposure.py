@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from tf_freqrobust.data import Source, digests
 from tf_freqrobust.data.folders import SPLIT_OF_FOLDER
-from tf_freqrobust.models.records import _ATTRIBUTES, TRAINING_DATA_MEMBER
+from tf_freqrobust.models.records import training_data
 
 CHOSE_EPOCH = "These images also chose the best epoch, so the figures may be a little too high."
 TRAINED_ON = (
@@ -62,7 +61,7 @@ def record(data: Source, validation: Source) -> dict[str, Any]:
 
 def trainings_of(model: Any) -> list[dict[str, Any]]:
     """The records that a model from `models.load` carries, also inside a model that wraps it."""
-    records = json.loads(getattr(model, _ATTRIBUTES[TRAINING_DATA_MEMBER], None) or "[]")
+    records = training_data(model)
     for training in records:
         if "path" in training:  # Release 0.1.0 stored the path itself.
             training["place"] = _hashed(training.pop("path"), training.pop("split"))
