@@ -162,3 +162,55 @@ def test_bad_arguments_are_named_before_any_work(given, wrong, tmp_path):
     with pytest.raises(ValueError, match=f"`{next(iter(wrong))}`"):
         fr.assess(*given, **call | wrong)
     assert not list(tmp_path.iterdir())
+
+
+class Opaque(keras.Layer):
+    """The colours' means, computed outside the backend as a TFLite model's outputs are."""
+
+    def call(self, images):
+        import tensorflow as tf
+
+        means = tf.numpy_function(lambda x: x.mean(axis=(1, 2)), [images], "float32", False)
+        return tf.ensure_shape(tf.stop_gradient(means), (None, 3))
+
+
+@pytest.mark.tensorflow
+def test_without_any_gradient_the_sweeps_are_left_out_and_the_figure_says_so(
+    given, tmp_path, monkeypatch
+):
+    sweeps = {"bands", "vulnerability", "noise_gradients"}
+    only(monkeypatch, **{name: MEASURES[name].run for name in sweeps})
+    model, attack = keras.Sequential([keras.Input((16, 16, 3)), Opaque()]), fr.attacks.Square(20)
+    (result,) = fr.assess(model, given[1], THREAT, None, 10, tmp_path, attack=attack).values()
+    assert result.restriction == fr.results.BLACK_BOX_ONLY
+    assert result.provenance["left_out"].keys() == sweeps
+    text = Page((tmp_path / "report.html").read_text("utf-8")).text
+    assert "Black-box only: accuracy" in text and "Not measured" in text
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_a_surrogate_reaches_every_measure_that_attacks(given):
+    attacking = "adversarial,bands,vulnerability,noise_gradients,epsilon_curve,galleries,embedding"
+    model = keras.Sequential([keras.Input((16, 16, 3)), Opaque()])
+    call = {"threat": THREAT, "measures": attacking.split(","), "samples": 6, "attack": FGSM}
+    expected = fr.assess(*given, **call)
+    found = fr.assess(model, given[1], surrogate=given[0], **call)
+    for name in expected.keys() - {"spectrum_embedding"}:
+        np.testing.assert_allclose(found[name].values, expected[name].values, atol=1e-4)
+
+
+@pytest.mark.once
+def test_the_command_attacks_through_its_surrogate_and_notices_another(freqrobust, colours, given):
+    # These gradients point away from the other classes, so one step along them breaks nothing.
+    keras.Sequential([given[0], keras.layers.Rescaling(-1)]).save("second.keras")
+    command = ["evaluate", f"--model={colours / 'model.keras'}", f"--data={colours / 'data.npz'}"]
+    command += ["--surrogate=second.keras", "--measures=adversarial", "--attack=fgsm"]
+    freqrobust(*command, "--output_dir=out")
+    expected = fr.evaluate(
+        *given, fr.Threat("linf", 8 / 255), FGSM, surrogate=fr.models.load("second.keras")
+    )
+    np.testing.assert_array_equal(fr.results.load("out")["adversarial"].robust, expected.robust)
+    assert expected.robust_accuracy > np.mean(np.load(colours / "leads.npy") > 16)
+    given[0].save("second.keras")
+    assert "--surrogate's hash was" in freqrobust(*command, "--output_dir=out", status=1).err
