@@ -181,9 +181,10 @@ def test_without_any_gradient_the_sweeps_are_left_out_and_the_figure_says_so(
     sweeps = {"bands", "vulnerability", "noise_gradients"}
     only(monkeypatch, **{name: MEASURES[name].run for name in sweeps})
     model, attack = keras.Sequential([keras.Input((16, 16, 3)), Opaque()]), fr.attacks.Square(20)
-    (result,) = fr.assess(model, given[1], THREAT, None, 10, tmp_path, attack=attack).values()
-    assert result.restriction == fr.results.BLACK_BOX_ONLY
-    assert result.provenance["left_out"].keys() == sweeps
+    results = fr.assess(model, given[1], THREAT, None, 10, tmp_path, attack=attack)
+    assert results["adversarial"].restriction == fr.results.BLACK_BOX_ONLY
+    assert results["adversarial"].provenance["left_out"].keys() == sweeps - {"bands"}
+    assert "black-box only" in results["bands"].heading  # Square needs no gradient.
     text = Page((tmp_path / "report.html").read_text("utf-8")).text
     assert "Black-box only: accuracy" in text and "Not measured" in text
 
@@ -202,15 +203,12 @@ def test_a_surrogate_reaches_every_measure_that_attacks(given):
 
 @pytest.mark.once
 def test_the_command_attacks_through_its_surrogate_and_notices_another(freqrobust, colours, given):
-    # These gradients point away from the other classes, so one step along them breaks nothing.
     keras.Sequential([given[0], keras.layers.Rescaling(-1)]).save("second.keras")
     command = ["evaluate", f"--model={colours / 'model.keras'}", f"--data={colours / 'data.npz'}"]
     command += ["--surrogate=second.keras", "--measures=adversarial", "--attack=fgsm"]
     freqrobust(*command, "--output_dir=out")
-    expected = fr.evaluate(
-        *given, fr.Threat("linf", 8 / 255), FGSM, surrogate=fr.models.load("second.keras")
-    )
-    np.testing.assert_array_equal(fr.results.load("out")["adversarial"].robust, expected.robust)
-    assert expected.robust_accuracy > np.mean(np.load(colours / "leads.npy") > 16)
+    result = fr.results.load("out")["adversarial"]
+    assert "no more than noise" in " ".join(result.notes)  # Its gradients point the wrong way.
+    assert result.provenance["surrogate"]["name"] == "second.keras"
     given[0].save("second.keras")
     assert "--surrogate's hash was" in freqrobust(*command, "--output_dir=out", status=1).err

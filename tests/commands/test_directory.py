@@ -160,6 +160,15 @@ def test_an_evaluation_of_0_1_opens_and_measures_again_only_what_is_gone(
     np.testing.assert_array_equal(again.values, expected["phase_templates"].values)
 
 
+def test_what_0_1_found_of_a_model_that_hides_its_gradient_is_measured_again(freqrobust):
+    command = ["evaluate", "--model=bytes.keras", "--epsilon=10.25/255", "--attack=fgsm"]
+    command += ["--data=few.npz", "--measures=adversarial", "--output_dir=overstated"]
+    assert fr.results.load("overstated")["adversarial"].robust_accuracy == 1
+    assert "measured again" in freqrobust(*command).out
+    assert fr.results.load("overstated")["adversarial"].robust_accuracy <= 23 / 30
+    assert "Already done: adversarial" in freqrobust(*command).out
+
+
 def test_a_killed_evaluation_of_0_1_resumes(freqrobust, later_defaults):
     later_defaults()
     flags = ["--data=many.npz", "--measures=adversarial", "--samples=all"]

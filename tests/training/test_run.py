@@ -132,7 +132,7 @@ def test_a_users_trainer_optimiser_and_callbacks(tmp_path):
             seen.append(batch)
 
     # No epoch gains 2, so the second is the last, and its rate is half that of the first.
-    stop = keras.callbacks.EarlyStopping("val_robust_accuracy", 2, patience=1, mode="max")
+    stop = keras.callbacks.EarlyStopping("val_robust_accuracy", 2, patience=1)
     halve = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
     trades = functools.partial(fr.TradesTrainer, attack=fr.attacks.PGD(steps=1))
     options = {"augment": None, "optimizer": keras.optimizers.RMSprop(0.04)}

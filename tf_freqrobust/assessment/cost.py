@@ -7,12 +7,13 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
 
+from tf_freqrobust.shortcuts import all_layers
 from tf_freqrobust.shortcuts.swap import swapped
 
 # Fitted to ResNet-18 at 224 px (8 ms an image) and the small CNN at 28 px (8 us).
@@ -108,12 +109,9 @@ def _shape(tensors: Any) -> tuple[int, ...]:
     return tuple(getattr(keras.tree.flatten(tensors)[0], "shape", ()))
 
 
-def _innermost(layer: keras.Layer) -> Iterator[keras.Layer]:
-    """Only models list their layers, so a transformer's blocks are searched by their attributes."""
-    lists = (held if isinstance(held, list) else [held] for held in vars(layer).values())
-    inner = {id(one): one for held in lists for one in held if isinstance(one, keras.Layer)}
-    if not inner or isinstance(layer, keras.layers.MultiHeadAttention):
-        yield layer
-    else:
-        for one in inner.values():
-            yield from _innermost(one)
+def _innermost(model: keras.Layer) -> list[keras.Layer]:
+    """The layers that hold no others. Attention counts as one of them."""
+    layers = all_layers(model)
+    attention = [layer for layer in layers if isinstance(layer, keras.layers.MultiHeadAttention)]
+    parts = {id(part) for layer in attention for part in all_layers(layer)}
+    return attention + [one for one in layers if id(one) not in parts and len(all_layers(one)) == 1]

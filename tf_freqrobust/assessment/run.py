@@ -15,7 +15,7 @@ from tf_freqrobust.assessment.subject import QUARTERS, Subject, as_source
 from tf_freqrobust.attacks import Attack, Triage
 from tf_freqrobust.corruptions import PublishedSet
 from tf_freqrobust.data import checks
-from tf_freqrobust.errors import AtChance, NotApplicable
+from tf_freqrobust.errors import NotApplicable
 from tf_freqrobust.evaluation import sanity
 from tf_freqrobust.frequency import Band
 from tf_freqrobust.reporting.publishing import publish, summary_with_remarks
@@ -140,10 +140,7 @@ def _check_chance(subject: Subject, allow_chance: bool) -> list[str]:
     """Comes first, so that a mistake in the set-up costs seconds. If allowed, it gives a note."""
     answers, runner = subject.clean_answers()
     if not allow_chance:
-        try:
-            sanity.check_above_chance(answers, runner)
-        except ValueError as error:
-            raise AtChance(str(error)) from None
+        sanity.check_above_chance(answers, runner)
     finding = sanity.find_chance(answers, runner.classes)
     return [f"The model does no better than guessing. {finding}"] if finding else []
 
@@ -166,14 +163,20 @@ def _identity(s: Subject) -> dict[str, Any]:
 
 
 def _model_digest(model: Any, subject: Subject) -> str:
-    digest = hashlib.sha256(repr(attributes.describe(model, portable=True)).encode())
-    for weight in getattr(model, "weights", ()):
-        digest.update(weight.numpy().tobytes())
-    if not getattr(model, "weights", ()):  # Only its answers tell one function from another.
-        images, _ = subject.data.subset(16).arrays(subject.threat.value_range)
-        runner = Runner(model, value_range=subject.threat.value_range)
-        digest.update(runner.judge(images).logits.tobytes())
+    runner = Runner(model, value_range=subject.threat.value_range)
+    logits = runner.judge(subject.data.subset(16).arrays(runner.value_range)[0]).logits
+    layers = attributes.describe(runner.model, portable=True)
+    digest = hashlib.sha256(repr([layers, attributes.describe_contents(runner.model)]).encode())
+    # Without weights, only its answers tell one exported model or function from another.
+    for array in [weight.numpy() for weight in runner.model.weights] or [logits]:
+        digest.update(array.tobytes())
     return digest.hexdigest()[:12]
+
+
+def _hides_its_gradient(subject: Subject) -> bool:
+    runner = Runner(subject.model, threat=subject.threat, batch_size=subject.batch_size)
+    runner.judge(subject.data.subset(16).arrays(runner.value_range)[0])
+    return bool(runner.gradient.obstacle or runner.examination.hiding_head)
 
 
 def carry_out(
@@ -193,6 +196,9 @@ def carry_out(
         directory.samples |= plan.samples
         directory.write_state()
         done = {n: found for n in plan.samples if (found := directory.finished(n)) is not None}
+        if directory.finished_by_0_1 and _hides_its_gradient(subject):
+            say("Release 0.1.0 overstated the robustness of such models, so it is measured again.")
+            done = {n: found for n, found in done.items() if n not in directory.finished_by_0_1}
         subject = dataclasses.replace(subject, checkpoint=directory.path / PROGRESS_FILE)
     _announce(subject, plan, notes, list(done), say)
     try:

@@ -73,8 +73,9 @@ def left_out(runs: Runs) -> list[str]:
 def caveat(result: Result) -> str:
     """What a restricted result's figure is worth."""
     if result.lacks_gradient:
+        words = str(result.restriction).partition(";")[0]
         return (
-            f"{str(result.restriction).capitalize()}: the attack had no useful gradient to follow,"
+            f"{words.capitalize()}: the attack had no useful gradient to follow,"
             " so this figure overstates robustness."
         )
     return "Accuracy under a restricted attack, which overstates robustness."
@@ -144,6 +145,8 @@ def weakest_band(result: Result, briefly: bool = False) -> Iterator[Finding]:
     again = "first_threat" in result.provenance
     conditions = "" if briefly and not again else f": {result.conditions}"
     where = f"Measured with the {result.restriction}{conditions}."
+    if result.lacks_gradient:
+        where = f"Measured: {result.restriction}{conditions}. {caveat(result)}"
     opening = "At a smaller epsilon, " if again else ""
     weakest = _lowest_apart(result.interval)
     within = result.format(result.values[weakest].max(initial=0))

@@ -71,6 +71,7 @@ class RunDirectory:
         stored: The settings of the run that is resumed, or None.
         samples: How many images each measure was given, which a resumed run keeps.
         provenance: What is added to that of every result saved, such as the command.
+        finished_by_0_1: The steps whose results are from before hidden gradients were repaired.
     """
 
     def __init__(self, path: Path, owner: str, outputs: Sequence[str], writes: bool) -> None:
@@ -79,6 +80,7 @@ class RunDirectory:
         self.stored: Settings | None = None
         self.samples: dict[str, Any] = {}
         self.provenance: dict[str, Any] = {}
+        self.finished_by_0_1: set[str] = set()
         self._files: dict[str, list[str]] = {}
         self._settings = Settings({})
         output = self._first_output()
@@ -129,6 +131,7 @@ class RunDirectory:
         if self.writes:
             files = [result.save(self.path / folder) for result in saved]
             self._files[step] = [file.relative_to(self.path).as_posix() for file in files]
+            self.finished_by_0_1.discard(step)
             self.write_state()
         return saved
 
@@ -140,6 +143,7 @@ class RunDirectory:
             "given": self._settings.given,
             "samples": self.samples,
             "finished": self._files,
+            "finished_by_0_1": sorted(self.finished_by_0_1),
         }
         if self.writes:
             with write_atomically(self.path / STATE_FILE) as draft:
@@ -159,7 +163,9 @@ class RunDirectory:
             return
         self.stored = Settings(state["settings"], state.get("given"))
         self.samples, self._files = state.get("samples", {}), state["finished"]
+        self.finished_by_0_1 = set(state.get("finished_by_0_1", ()))
         if isinstance(state["finished"], list):
+            self.finished_by_0_1 = set(state["finished"])
             self._files = {
                 step: [f"results/{name}.npz" for name in _RESULTS_OF_0_1.get(step, [step])]
                 for step in state["finished"]

@@ -156,8 +156,8 @@ class Result:
 
     @property
     def lacks_gradient(self) -> bool:
-        """Whether the restriction is that the attack had no useful gradient to follow."""
-        return self.restriction in (BLACK_BOX_ONLY, GRADIENT_HIDDEN)
+        """Whether the restriction says that the attack had no useful gradient to follow."""
+        return (self.restriction or "").startswith((BLACK_BOX_ONLY, GRADIENT_HIDDEN))
 
     @property
     def sample(self) -> str:

@@ -27,6 +27,7 @@ from tf_freqrobust.training.checkpoints import Checkpoint, Record
 from tf_freqrobust.training.outputs import Outputs
 from tf_freqrobust.training.recipe import Optimizer, Recipe
 from tf_freqrobust.training.trainer import StandardTrainer
+from tf_freqrobust.training.wrapper import seek_higher_accuracy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -235,6 +236,7 @@ class _Training:
     def _fit(self, outputs: Outputs, callbacks: Sequence[Any]) -> None:
         """Each epoch is a `fit` of its own, so the user's callbacks are driven from here."""
         epochs, steps, collapse = self.recipe.epochs, len(self.batches), None
+        seek_higher_accuracy(callbacks)
         hooks = keras.callbacks.CallbackList(
             list(callbacks), model=self.trainer, epochs=epochs, steps=steps, verbose=0
         )

@@ -37,10 +37,15 @@ if __name__ == "__main__":
     np.savez_compressed("many.npz", images=np.tile(images, (70, 1, 1, 1)), labels=[*labels] * 70)
     pool = keras.layers.GlobalAveragePooling2D()
     keras.Sequential([keras.Input((8, 8, 3)), pool]).save("colours.keras")
+    pixels = keras.Input((8, 8, 3))
+    untie = keras.layers.Rescaling(1, offset=[0, 0.25, 0.5])
+    keras.Model(pixels, untie(pool(keras.ops.round(pixels * 255)))).save("bytes.keras")
 
     evaluate = "evaluate --model=colours.keras --epsilon=10.25/255 --attack=fgsm"
     measures = "--measures=adversarial,occlusion,amplitude_phase"
     freqrobust(f"{evaluate} --data=few.npz {measures} --output_dir=evaluated")
+    hidden = "--model=bytes.keras --data=few.npz --measures=adversarial"
+    freqrobust(f"{evaluate} {hidden} --output_dir=overstated")
     many = "--data=many.npz --measures=adversarial --samples=all"
     freqrobust(f"{evaluate} {many} --output_dir=killed_evaluation", "adversarial_progress")
     train = "train --data=sample --width=2 --method=free --replays=2 --epsilon=0.05 --epochs=2"
