@@ -228,3 +228,43 @@ def test_memory_does_not_grow_with_the_number_of_images(analyse, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.25 * peaks[0]
+
+
+class Backbone(keras.Layer):
+    """A plain layer, which does not list its parts as a model does."""
+
+    def __init__(self, parts):
+        super().__init__()
+        self.parts = parts
+
+    def call(self, x):
+        for part in self.parts:
+            x = part(x)
+        return x
+
+
+def test_grad_cam_finds_the_same_map_however_the_model_is_put_together(rng):
+    layers, data = keras.layers, (rng.random((3, 12, 14, 1), "float32"), [0, 1, 2])
+    convolution, head = layers.Conv2D(4, 3, 2, activation="relu"), layers.Dense(3)
+
+    def maps(*parts, **options):
+        model = keras.Sequential([keras.Input((12, 14, 1)), *parts])
+        return fr.analysis.grad_cam(model, data, corruptions=[], **options).arrays["maps"]
+
+    expected = maps(convolution, layers.GlobalAveragePooling2D(), head)
+    assert expected.shape[2:] == (5, 6) and expected.any()
+    hidden = Backbone([convolution, layers.GlobalAveragePooling2D(), head])
+    np.testing.assert_allclose(maps(layers.Rescaling(1.0), hidden), expected, atol=1e-5)
+    np.testing.assert_allclose(maps(hidden, layer=convolution.name), expected, atol=1e-5)
+    stopped = layers.Lambda(keras.ops.stop_gradient)
+    found = maps(convolution, layers.GlobalAveragePooling2D(), stopped, head)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    first = layers.Conv2D(4, 3, 2, activation="relu", data_format="channels_first")
+    first.build((None, 1, 12, 14))
+    first.set_weights(convolution.get_weights())
+    pooling = layers.GlobalAveragePooling2D("channels_first")
+    found = maps(layers.Permute((3, 1, 2)), first, pooling, head)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    with pytest.raises(fr.errors.NotApplicable, match="the model has none"):
+        maps(layers.Rescaling(1.0), layers.Flatten(), layers.Dense(3))

@@ -188,3 +188,12 @@ def test_pngs_stay_in_the_ball_and_are_judged_as_saved(case, tmp_path):
     assert 0 < fooled.sum() < (linear.outputs(case.model, attacked).argmax(1) != labels).sum()
     with pytest.raises(ValueError, match="not empty"):
         fr.save_pngs(case.model, images, attacked, labels, threat, tmp_path)
+
+
+def test_a_cut_progress_file_is_named_with_a_way_on(tmp_path):
+    case, progress = linear.Case(count=4), tmp_path / "progress.npz"
+    arguments = case.model, case.data, fr.Threat("linf", 0.01), fr.attacks.FGSM()
+    fr.evaluate(*arguments, checkpoint=progress)
+    progress.write_bytes(progress.read_bytes()[:200])
+    with pytest.raises(ValueError, match=r"progress\.npz is cut short.*Delete it"):
+        fr.evaluate(*arguments, checkpoint=progress)

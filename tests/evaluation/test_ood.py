@@ -74,8 +74,9 @@ def test_one_output_is_confident_in_either_direction(sigmoid):
 
 def test_a_model_that_hides_its_logits_has_no_maximum_logit(problem):
     weights, known, labels, unknown = problem
-    normalise = keras.layers.Lambda(lambda x: x / keras.ops.sum(x, axis=1, keepdims=True))
-    model = linear(weights, keras.layers.Activation("exponential"), normalise)
+    members = [linear(weights, keras.layers.Softmax()) for _ in range(2)]
+    images = keras.Input(as_images(known).shape[1:])
+    model = keras.Model(images, keras.layers.Average()([member(images) for member in members]))
     data = (as_images(known), labels), as_images(unknown)
     result = fr.evaluate_ood(model, *data)
     np.testing.assert_allclose(result.values[0], fr.evaluate_ood(linear(weights), *data).values[0])

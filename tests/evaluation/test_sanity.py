@@ -26,6 +26,5 @@ pytestmark = pytest.mark.once
 )
 def test_chance_is_judged_by_class_and_only_where_the_sample_can_tell(classes, counts, at_chance):
     labels, predicted = np.repeat(list(counts), list(counts.values()), axis=0).T
-    answers = sanity.Answers()
-    answers.add(labels, labels == predicted, np.eye(classes)[predicted])
+    answers = sanity.Answers(labels.tolist(), (labels == predicted).tolist(), predicted.tolist())
     assert bool(sanity.find_chance(answers, classes)) == at_chance

@@ -73,7 +73,7 @@ class CleverHans(Attack):
             clean = (search.images[rows] - low) / span
             known = {
                 "eps": threat.epsilon,
-                "norm": np.inf if threat.norm == "linf" else 2,
+                "norm": search.geometry.norm.order,
                 "y": tf.constant(search.labels[rows]),
                 "clip_min": 0.0,
                 "clip_max": 1.0,

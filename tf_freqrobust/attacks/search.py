@@ -89,6 +89,7 @@ class Search:
         correct: Whether the model gets each clean example right.
         broken: Whether the model has confirmed a success on `adversarial`.
         adversarial: The best image so far for each example, once `settle` has run.
+        adversarial_answers: The class that the model gives each of those.
     """
 
     def __init__(
@@ -117,7 +118,7 @@ class Search:
         self.correct = verdicts.chose(labels)
         self._clean_logits: dict[int, np.ndarray] = {}
         self.broken = ~self.correct if targets is None else verdicts.chose(targets)
-        self.adversarial = images.copy()
+        self.adversarial, self.adversarial_answers = images.copy(), verdicts.answers.copy()
         self._delta = np.zeros_like(images)
         self._odds = np.full(len(images), -np.inf)
         self._judged = np.ones(len(images), bool)
@@ -249,6 +250,7 @@ class Search:
             success = verdicts.chose(self.targets[rows])
         kept = self._keep(rows, np.where(success, np.inf, self._log_odds(rows, verdicts.logits)))
         self.adversarial[rows[kept]] = images[kept]
+        self.adversarial_answers[rows[kept]] = verdicts.answers[kept]
         self._judged[rows[kept]] = True
         self.broken[rows[kept]] = success[kept]
         self.spend(forwards=len(rows), broken=success[kept].sum())

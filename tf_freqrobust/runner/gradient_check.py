@@ -36,7 +36,7 @@ def pixel_change(threat: Threat, image_size: int) -> float:
 
     A sweep over epsilons then needs only a few examinations.
     """
-    epsilon = threat.epsilon / (math.sqrt(image_size) if threat.norm == "l2" else 1)
+    epsilon = threat.epsilon / image_size ** (1 / threat.geometry().norm.order)
     levels = 2 ** round(math.log2(np.clip(255 * epsilon, 1, 64)))
     return levels / 255 * (threat.value_range[1] - threat.value_range[0])
 

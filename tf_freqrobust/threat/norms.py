@@ -20,6 +20,8 @@ class Norm(abc.ABC):
     """Sizes are per example, and shaped (n, 1, 1, 1) so that they broadcast."""
 
     label: ClassVar[str]
+    order: ClassVar[float]
+    """As in `numpy.linalg.norm`."""
     whole_range: ClassVar[float]
     """The epsilon from which a threat is surely a mistake of units."""
     needs_solver: ClassVar[bool]
@@ -63,7 +65,7 @@ class Norm(abc.ABC):
 
 
 class _LInf(Norm):
-    label, whole_range, needs_solver = "L-inf", 1.0, True
+    label, order, whole_range, needs_solver = "L-inf", math.inf, 1.0, True
 
     def size(self, vectors: Tensor) -> Tensor:
         return largest(vectors)
@@ -93,7 +95,7 @@ class _LInf(Norm):
 
 
 class _L2(Norm):
-    label, whole_range, needs_solver = "L2", math.inf, False
+    label, order, whole_range, needs_solver = "L2", 2, math.inf, False
 
     def size(self, vectors: Tensor) -> Tensor:
         return per_row(ops.sqrt(dot(vectors, vectors)))

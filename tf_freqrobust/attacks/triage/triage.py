@@ -8,29 +8,10 @@ import numpy as np
 
 from tf_freqrobust import results
 from tf_freqrobust.attacks.attack import Attack, check_positive
-from tf_freqrobust.attacks.audit import Audit
-from tf_freqrobust.attacks.climb import Climb
-from tf_freqrobust.attacks.pairs import Pairs
 from tf_freqrobust.attacks.search import Search
-
-_NEAR_SCOUT, _FAR_SCOUT, _SWEEP = Climb(4), Climb(10, width=6, shrinking=6), Climb(2)
-_LIKELIEST, _RISEN = 9, 3
-
-# A pair gets a round if its gap to the boundary is under a multiple of its gain so far plus a
-# multiple of its roughness. All three are in the model's own units, so there is no scale to fit.
-_ROUNDS = (
-    (1.5, 2.0, Climb(8)),
-    (0.8, 2.0, Climb(12, width=3, shrinking=6)),
-    (0.4, 2.0, Climb(20, width=8, shrinking=10)),
-    (0.2, 0.8, Climb(30, width=2, shrinking=10)),
-    (0.1, 0.3, Climb(50, width=4, shrinking=15)),
-    (0.05, 0.1, Climb(100, width=1.5, shrinking=20)),
-    (0.03, 0.05, Climb(100, width=3, shrinking=20)),
-)
-# If the first gradient predicts a break and the search gains under this share of the prediction,
-# epsilon is so large that short runs overshoot. Their small gain then says nothing of the boundary.
-_SHARE_OF_PREDICTION = 0.4
-_LONG, _LONGEST = Climb(30), Climb(100)
+from tf_freqrobust.attacks.triage import schedule
+from tf_freqrobust.attacks.triage.audit import Audit
+from tf_freqrobust.attacks.triage.pairs import Pairs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +19,7 @@ class Triage(Attack):
     """As strong as AutoAttack at a small fraction of its cost.
 
     Most examples break at once or are nowhere near breaking. So every (example, wrong class) pair
-    gets a glance, and only pairs that are near the boundary or still moving get longer runs. A
+    gets two gradients, and only pairs that are near the boundary or still moving get longer runs. A
     short black-box search then audits the gradients, and grows to AutoAttack's full budget where
     they prove missing or misleading. Where several repairs of the gradient are plausible, each is
     tried on what the last one left.
@@ -56,7 +37,7 @@ class Triage(Attack):
         check_positive("effort", self.effort)
 
     def run(self, search: Search) -> None:
-        plan, classes = search.plan, math.ceil(_LIKELIEST * self.effort)
+        plan, classes = search.plan, math.ceil(schedule.LIKELIEST_CLASSES * self.effort)
         has_gradient, pairs = np.zeros(len(search.labels), bool), None
         for route in plan.routes:
             if len(search.survivors):
@@ -79,26 +60,27 @@ class Triage(Attack):
         search.route = next(iter(plan.routes), plan.queried)
 
     def _follow_gradients(self, search: Search, pairs: Pairs) -> None:
-        pairs.climb(_NEAR_SCOUT, pairs.untargeted)
+        pairs.climb(schedule.NEAR_SCOUT, pairs.untargeted)
         pairs.roughness[:] = 0  # A first run's gain says nothing about roughness.
-        pairs.climb(_FAR_SCOUT, pairs.untargeted)
-        pairs.add_risen_classes(_RISEN)
+        pairs.climb(schedule.FAR_SCOUT, pairs.untargeted)
+        pairs.add_risen_classes(schedule.RISEN_CLASSES)
 
         search.begin("Sweep")
-        pairs.climb(_SWEEP, ~pairs.untargeted)
+        pairs.climb(schedule.SWEEP, ~pairs.untargeted)
         pairs.roughness[:] = pairs.roughness[:, :1]
 
         search.begin("Pursuit")
-        for by_gain, by_roughness, climb in _ROUNDS * math.ceil(self.effort):
-            prospect = by_gain * pairs.gain + by_roughness * pairs.roughness
-            pairs.climb(climb, -pairs.best < self.effort * prospect)
+        for each in schedule.PURSUIT * math.ceil(self.effort):
+            pairs.climb(each.climb, self._in_reach(pairs, each))
 
         search.begin("Long runs")
         predicts_a_break = pairs.predicted_gain > -pairs.clean[:, :1]
-        overshot = predicts_a_break & (
-            pairs.gain[:, :1] < _SHARE_OF_PREDICTION * pairs.predicted_gain
-        )
-        pairs.climb(_LONG, overshot & pairs.untargeted)
-        for by_gain, climb, among in ((1.5, _LONG, ~pairs.untargeted), (0.5, _LONGEST, True)):
-            in_reach = -pairs.best < self.effort * by_gain * pairs.gain
-            pairs.climb(climb, overshot & among & in_reach)
+        falls_short = pairs.gain[:, :1] < schedule.SHARE_OF_PREDICTION * pairs.predicted_gain
+        overshot = predicts_a_break & falls_short
+        pairs.climb(schedule.LONG_UNTARGETED, overshot & pairs.untargeted)
+        for each, among in (schedule.LONG_TARGETED, ~pairs.untargeted), (schedule.LONGEST, True):
+            pairs.climb(each.climb, overshot & among & self._in_reach(pairs, each))
+
+    def _in_reach(self, pairs: Pairs, rule: schedule.Round) -> np.ndarray:
+        prospect = rule.by_gain * pairs.gain + rule.by_roughness * pairs.roughness
+        return -pairs.best < self.effort * prospect

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from tf_freqrobust.attacks.climb import Climb
 from tf_freqrobust.attacks.losses import UNTARGETED
 from tf_freqrobust.attacks.search import Search
+from tf_freqrobust.attacks.triage.climb import Climb
 
 
 class Pairs:

@@ -2,26 +2,12 @@
 
 import numpy as np
 
-from tf_freqrobust.attacks.pairs import Pairs
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.attacks.square import STANDARD_QUERIES, Square
 from tf_freqrobust.attacks.trajectories import Trajectories
+from tf_freqrobust.attacks.triage import schedule
+from tf_freqrobust.attacks.triage.pairs import Pairs
 from tf_freqrobust.runner import COHORT
-
-_FROM_SCRATCH, _POLISH = Square(), Square(first_share=0.03)
-# At each of these query counts, a search goes on only if its gap to the boundary is under the
-# given multiple of what it has gained since the last count.
-_REVIEWS = ((20, 100.0), (100, 20.0), (500, 8.0), (2000, 3.0))
-# A search from scratch goes on past the first review if it has this share of the gradients' gain.
-_EARLY_PACE = 0.7
-# A search that gains this many times as much as the gradients puts them in doubt.
-_OUTDONE = 1.02
-# Past `_LONG` queries, a search goes on only if it gains `_FAR_OUTDONE` times as much as the
-# gradients, or its example is suspect.
-_LONG, _FAR_OUTDONE = 500, 1.15
-# An example in doubt is also searched toward this many single classes, if its clean gap is under
-# `_NEAR` times the highest gain.
-_DOUBTED_TARGETS, _NEAR = 3, 2.0
 
 _MISLED = (
     "The black-box search broke {count} of the examples that gradients had not, and was widened "
@@ -46,38 +32,47 @@ class Audit:
 
     @property
     def _doubted(self) -> np.ndarray:
-        return self._suspect | (self._highest_gain > _OUTDONE * self._gain)
+        return self._suspect | (self._highest_gain > schedule.OUTDONE * self._gain)
 
     def run(self) -> None:
         search = self._search
         audited = ~search.broken
         if len(rows := search.survivors):
             start = search.adversarial[rows] - search.images[rows]
-            self._follow(_POLISH, _POLISH.start(search, rows, pattern=start))
+            self._follow(schedule.POLISH, schedule.POLISH.start(search, rows, pattern=start))
         if len(rows := search.survivors):
-            run = _FROM_SCRATCH.start(search, rows)
-            self._follow(_FROM_SCRATCH, run, _EARLY_PACE / self._effort, self._without_gradient)
+            run = schedule.FROM_SCRATCH.start(search, rows)
+            self._follow(
+                schedule.FROM_SCRATCH,
+                run,
+                schedule.EARLY_PACE / self._effort,
+                self._without_gradient,
+            )
         # The margin has a local maximum for each class, and those searches each found only one.
-        near = self._without_gradient | (-self._clean < self._effort * _NEAR * self._highest_gain)
+        near = self._without_gradient | (
+            -self._clean < self._effort * schedule.NEAR * self._highest_gain
+        )
         nearest = 1 + np.argsort(-self._pairs.best[:, 1:], axis=1, kind="stable")
-        for rank in range(min(_DOUBTED_TARGETS, nearest.shape[1] - 1)):
+        for rank in range(min(schedule.DOUBTED_TARGETS, nearest.shape[1] - 1)):
             if len(rows := np.flatnonzero(self._doubted & near & ~search.broken)):
                 targets = self._pairs.targets[rows, nearest[rows, rank]]
-                self._follow(_FROM_SCRATCH, _FROM_SCRATCH.start(search, rows, targets))
+                self._follow(
+                    schedule.FROM_SCRATCH, schedule.FROM_SCRATCH.start(search, rows, targets)
+                )
         search.report(_MISLED, (audited & search.broken & ~self._without_gradient).sum())
 
     def _follow(
         self,
         square: Square,
         run: Trajectories,
-        early_pace: float = _OUTDONE,
+        early_pace: float = schedule.OUTDONE,
         to_the_end: np.ndarray | None = None,
     ) -> None:
         search, done = self._search, 1
         started = run.rows
         square.query(run, 0, done)
         run.notes = {"margin": run.state.best.loss}
-        for queries, reach in _REVIEWS:
+        for queries, reach in schedule.REVIEWS:
             square.query(run, done, queries)
             rows, margin = run.rows, run.state.best.loss
             gain, by_gradient = margin - self._clean[rows], self._gain[rows]
@@ -87,7 +82,11 @@ class Audit:
             self._suspect |= np.isin(self._cohorts, self._cohorts[started[search.broken[started]]])
             in_reach = -margin / (self._effort * reach) <= margin - run.notes["margin"]
             # A few points above the gradients' are luck, and do not earn the longest searches.
-            earned = (queries < _LONG) | self._suspect[rows] | (gain > _FAR_OUTDONE * by_gradient)
+            earned = (
+                (queries < schedule.MANY_QUERIES)
+                | self._suspect[rows]
+                | (gain > schedule.FAR_OUTDONE * by_gradient)
+            )
             goes_on = (self._doubted[rows] | keeps_pace) & in_reach & earned
             run.notes["margin"], done = margin, queries
             run.retire(~(goes_on if to_the_end is None else goes_on | to_the_end[rows]))
