@@ -1,4 +1,5 @@
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -197,3 +198,16 @@ def test_a_cut_progress_file_is_named_with_a_way_on(tmp_path):
     progress.write_bytes(progress.read_bytes()[:200])
     with pytest.raises(ValueError, match=r"progress\.npz is cut short.*Delete it"):
         fr.evaluate(*arguments, checkpoint=progress)
+
+
+@pytest.mark.once
+def test_perturb_holds_its_output_and_one_pool(monkeypatch):
+    monkeypatch.setattr("tf_freqrobust.runner.runner._LARGEST_POOL", 256)
+    case = linear.Case(shape=(32, 32, 1), count=8192)
+    arguments = fr.Threat("linf", 0.01), fr.attacks.FGSM()
+    fr.perturb(case.model, case.images[:4], case.labels[:4], *arguments, batch_size=256)
+    tracemalloc.start()
+    fr.perturb(case.model, *case.data, *arguments, batch_size=256)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * case.images.nbytes

@@ -30,7 +30,7 @@ def test_a_module_imports_only_from_the_rows_above_it():
     upward = {
         (module_name(path), found.unit, found.is_late)
         for path in SOURCES
-        for found in IMPORTS[path]
+        for found in (IMPORTS[path] if unit_of(path) else ())  # The package exports every row.
         if found.unit not in (None, unit_of(path)) and ROW[found.unit] >= ROW[unit_of(path)]
     }
     assert upward == {("tf_freqrobust.results.result", "reporting", True)}  # `Result.plot`
@@ -51,7 +51,12 @@ def test_only_its_own_adapter_imports_a_backend_on_import(backend):
 def test_results_and_reports_need_no_keras():
     for path in SOURCES:
         if unit_of(path) in ("results", "reporting", "metrics"):
-            assert {found.unit for found in IMPORTS[path]} <= {None, "results", "reporting"}, path
+            assert {found.unit for found in IMPORTS[path]} <= {
+                None,
+                "errors",
+                "results",
+                "reporting",
+            }, path
             assert "keras" not in {found.distribution for found in IMPORTS[path]}, path
 
 
