@@ -11,6 +11,7 @@ from keras import layers
 from PIL import Image
 
 import tf_freqrobust as fr
+from tests.models.exports import to_tflite
 from tf_freqrobust.experiments import input_flags
 
 pytestmark = pytest.mark.once
@@ -40,7 +41,8 @@ def with_fitted_head(photos, *steps, size=SIZE, prepare=lambda x: x, dtype="floa
     body = keras.Sequential([keras.Input((size, size, 3), dtype=dtype), *steps])
     features = np.asarray(body(prepare(images.copy()), training=False), float).reshape(60, -1)
     mean = features.mean(axis=0)
-    kernel = np.linalg.pinv(features - mean, rcond=1e-4) @ (8 * np.eye(3)[labels])
+    leads = np.resize(np.linspace(2, 8, 20), 60)[:, None] * np.eye(3)[labels]
+    kernel = np.linalg.pinv(features - mean, rcond=1e-4) @ leads
     head = layers.Dense(3, "softmax")
     model = keras.Sequential([keras.Input((size, size, 3), dtype=dtype), *steps, layers.Flatten()])
     model.add(head)
@@ -153,3 +155,53 @@ def test_a_file_of_release_0_1_is_read_as_that_release_trained_it(measure, photo
     settings = {"resize": "stretch", "interpolation": "bicubic"}
     Path("freqrobust.json").write_text(json.dumps({"command": "train", "settings": settings}))
     assert "stretched to 32x32 (bicubic)" in measure("model.keras", "--allow_chance")[0]
+
+
+@pytest.mark.slow
+def test_every_format_gives_one_robust_count(freqrobust, measure, photos):
+    model = with_fitted_head(photos, layers.Rescaling(1 / 255))
+    model.save("model.keras")
+    model.save("model.h5")
+    model.export("saved", verbose=False)
+    to_tflite("saved", Path("float.tflite"))
+    to_tflite("saved", Path("int8.tflite"), keras_pixels(photos)[0])
+
+    def robust(*flags):
+        return round(60 * measure(*flags, "--epsilon=0.035", name="adversarial")[1].robust_accuracy)
+
+    count = robust("model.keras")
+    assert 5 < count < 55
+    assert robust("model.h5") == count
+    assert abs(robust("saved", "--value_range=0,255") - count) <= 1
+    assert abs(robust("float.tflite", "--surrogate=model.keras") - count) <= 1
+
+    images, labels = keras_pixels(photos)
+    threat = fr.Threat("linf", 0.035, value_range=(0, 255))
+    moved = fr.perturb(model, images, labels, threat, fr.attacks.PGD(), progress=False)
+    quantised = fr.models.load("int8.tflite")
+    right = [np.argmax(quantised(x), axis=1) == labels for x in (images, moved)]
+    assert robust("int8.tflite", "--surrogate=model.keras") <= np.sum(right[0] & right[1])
+
+    flags = "--model=saved", f"--data={photos}", "--output_dir=out"
+    assert "cannot be trained" in freqrobust("train", *flags, status=1).err
+
+
+@pytest.mark.slow
+def test_a_kerashub_classifier_equals_its_predict(measure, photos):
+    hub = pytest.importorskip("keras_hub")
+    backbone = hub.models.ViTBackbone((16, 16, 3), 2, 1, 1, 8, 8, use_class_token=False)
+    converter = hub.layers.ViTImageConverter(image_size=(16, 16), scale=1 / 127.5, offset=-1.0)
+    preprocessor = hub.models.ViTImageClassifierPreprocessor(converter)
+    task = hub.models.ViTImageClassifier(backbone, 3, preprocessor, pooling="gap")
+    images, _ = keras_pixels(photos)
+    task.output_dense.bias.assign(-task.predict(images, verbose=0).mean(axis=0))
+    predicted = task.predict(images, verbose=0).argmax(axis=1)
+    assert np.bincount(predicted).max() < 45
+
+    task.save("model.keras")
+    np.savez("data.npz", images=images / 255, labels=predicted)
+    out, result = measure("model.keras", "--image_size=32", data="data.npz")
+    assert accuracy(result) == 1 and "by its KerasHub preprocessor" in out
+    threat = fr.Threat("linf", 0.1, value_range=(0, 255))
+    result = fr.evaluate(task, (images, predicted), threat, fr.attacks.PGD(), progress=False)
+    assert result.clean_accuracy == 1 and result.robust_accuracy < 0.5
