@@ -4,6 +4,7 @@ import pytest
 from keras import ops
 
 import tf_freqrobust as fr
+from tf_freqrobust import backend
 from tf_freqrobust.layers import operations
 
 
@@ -118,7 +119,7 @@ def test_images_outside_the_range_are_refused(images, scale):
         fr.layers.APR()(scale * images, training=True)
 
 
-def test_stock_fit_learns_and_never_hides_a_wrong_scale(rng):
+def test_stock_fit_learns(rng):
     keras.utils.set_random_seed(0)
     labels = rng.integers(0, 2, 60)
     images = rng.uniform(0, 0.2, (60, 8, 8, 1)).astype("float32")
@@ -131,5 +132,32 @@ def test_stock_fit_learns_and_never_hides_a_wrong_scale(rng):
     model.compile(keras.optimizers.SGD(0.1), loss)
     model.fit(images, labels, batch_size=20, epochs=5, verbose=0)
     np.testing.assert_array_equal(np.argmax(model(images), 1), labels)
-    history = model.fit(255 * images, labels, batch_size=20, verbose=0)
-    assert np.isnan(history.history["loss"][0])
+
+
+def test_a_compiled_step_on_another_scale_gets_what_its_value_range_would_give(rng):
+    pixels = rng.integers(0, 256, (12, 8, 8, 3)).astype("float32")
+    forgotten = keras.Sequential([keras.Input((8, 8, 3)), fr.layers.APR(seed=0)])
+    seeds = [seed.value for seed in forgotten.non_trainable_variables]
+    step = backend.compiled(lambda x: forgotten.stateless_call([], seeds, x, training=True)[0])
+    right = fr.layers.APR(value_range=(0, 255), seed=0)(pixels, training=True)
+    assert np.mean(np.abs(np.asarray(step(pixels)) - np.asarray(right)) < 0.5) > 0.99
+
+
+@pytest.mark.tensorflow
+@pytest.mark.slow
+def test_xla_need_not_know_the_batch_size(rng):
+    import tensorflow as tf
+    from tensorflow.compiler.tf2xla.python import xla
+
+    images = rng.random((12, 8, 8, 3), "float32")
+    images[10:] = np.nan  # As TPUStrategy pads a batch, with anything.
+    layer = fr.layers.APR(pair_probability=1.0, crop_padding=1, seed=0)
+
+    @tf.function(jit_compile=True)
+    def step(padded, count):
+        batch = xla.set_dynamic_dimension_size(padded, 0, count)
+        batch.set_shape((None, 8, 8, 3))
+        return layer(batch, training=True)
+
+    augmented = step(images, tf.constant(10)).numpy()
+    assert augmented.shape == (10, 8, 8, 3) and 0 <= augmented.min() < augmented.max() <= 1

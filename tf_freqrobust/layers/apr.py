@@ -8,11 +8,12 @@ import numpy as np
 from keras import ops
 
 from tf_freqrobust.backend import Tensor
+from tf_freqrobust.backend.static_batch import with_static_batch
 from tf_freqrobust.frequency import fourier
 from tf_freqrobust.frequency.blocks import as_images
 from tf_freqrobust.layers import operations
 from tf_freqrobust.layers.base import RandomLayer, check_probability, register
-from tf_freqrobust.layers.value_range import check_value_range, from_unit, to_unit
+from tf_freqrobust.layers.value_range import check_value_range, range_of
 
 
 @register
@@ -71,7 +72,11 @@ class APR(RandomLayer):
 
         In mode "sp" the clean half has been through "s", as in the paper.
         """
-        clean = augmented = to_unit(as_images(images), self.value_range)
+        return with_static_batch(self._halves, as_images(images))
+
+    def _halves(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = range_of(images, self.value_range)
+        clean = augmented = (images - low) * (1 / (high - low))
         if "s" in self.mode:
             augmented = self._single(augmented)
         if self.crop_padding:
@@ -80,7 +85,7 @@ class APR(RandomLayer):
             clean, augmented = augmented, self._pair(augmented)
         # The reshape restores what a graph knew about the input's shape.
         clean, augmented = (ops.reshape(half, ops.shape(images)) for half in (clean, augmented))
-        return from_unit(clean, self.value_range), from_unit(augmented, self.value_range)
+        return low + (high - low) * clean, low + (high - low) * augmented
 
     def get_config(self) -> dict[str, Any]:
         return {

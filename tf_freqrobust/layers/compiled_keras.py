@@ -5,22 +5,25 @@ import functools
 import keras
 from keras import ops
 
-from tf_freqrobust import backend
+from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.layers.base import register
 
-_WARPS = (keras.layers.RandomRotation, keras.layers.RandomShear, keras.layers.RandomTranslation)
+_WARPS = (
+    *(keras.layers.RandomCrop, keras.layers.RandomPerspective, keras.layers.RandomRotation),
+    *(keras.layers.RandomShear, keras.layers.RandomTranslation, keras.layers.RandomZoom),
+)
 _BLENDS = (keras.layers.AugMix, keras.layers.CutMix, keras.layers.MixUp)
 
 
 def declare_xla_support(layer: keras.Layer) -> keras.Layer:
-    """Corrects `supports_jit`, from which `compile` decides on XLA, and returns the layer.
+    """Corrects `supports_jit` in the layer and all inside it, from which `compile` decides on XLA.
 
     On TensorFlow, XLA has no kernel for the gamma distribution behind the blends. On JAX the warps
     do compile, and their refusal would leave the whole training step uncompiled.
     """
     on_jax = keras.backend.backend() == "jax"
-    for each in (layer, *vars(layer).values()):
+    for each in shortcuts.all_layers(layer):
         if isinstance(each, (*_WARPS, *_BLENDS, keras.layers.RandAugment)):
             each.supports_jit = on_jax
     return layer

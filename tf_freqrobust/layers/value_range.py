@@ -1,4 +1,4 @@
-"""Moves images between a layer's `value_range` and [0, 1], and refuses those outside it."""
+"""Checks a layer's `value_range`, and the images against it."""
 
 import math
 from typing import Any
@@ -25,11 +25,11 @@ def check_value_range(value_range: Any) -> tuple[float, float]:
     return low, high
 
 
-def to_unit(images: Tensor, value_range: tuple[float, float]) -> Tensor:
-    """Scales images to [0, 1]. Values outside the range raise where they can be read.
+def range_of(images: Tensor, value_range: tuple[float, float]) -> tuple[Tensor, Tensor]:
+    """The range to work in. Values outside `value_range` raise where they can be read.
 
-    Compiled code cannot raise. There a batch on a wrong scale turns into NaN, so that the loss
-    shows it, where clipping would have trained the model on blank images without a sign.
+    Compiled code cannot raise. There a batch on another scale gets the range of its own pixels,
+    where clipping would have trained the model on blank images without a sign.
     """
     low, high = value_range
     darkest, brightest = ops.min(images, initial=math.inf), ops.max(images, initial=-math.inf)
@@ -44,10 +44,8 @@ def to_unit(images: Tensor, value_range: tuple[float, float]) -> Tensor:
             f"{float(darkest):g} to {float(brightest):g}. Give the layer their "
             "range, and put it before any normalisation."
         )
-    scale = ops.where(excess < _WRONG_SCALE, 1 / (high - low), math.nan)
-    return (images - low if low else images) * scale
-
-
-def from_unit(images: Tensor, value_range: tuple[float, float]) -> Tensor:
-    low, high = value_range
-    return images if value_range == (0, 1) else images * (high - low) + low
+    fits = excess < _WRONG_SCALE
+    return (
+        ops.where(fits, low, ops.minimum(darkest, low)),
+        ops.where(fits, high, ops.maximum(brightest, high)),
+    )
