@@ -14,8 +14,6 @@ from .model_files import ModelFile
 from .options import Call
 
 if TYPE_CHECKING:
-    import keras
-
     from tf_freqrobust.data import Source
 
 DEFAULT_RESIZE = "crop"
@@ -113,19 +111,15 @@ def for_training(call: Call) -> Inputs:
     return Inputs(sources | {"data": training}, record, hashes)
 
 
-def model_to_train(call: Call, data: Source) -> keras.Model:
-    """A fresh copy of the model that `for_training` has understood, for images in [0, 1]."""
-    file = ModelFile(call.flags.model, call.flags.import_module)
-    return file.prepared(call.pick(*PREPROCESSING_FLAGS), call.flags.output, data)
-
-
 def _expected_by(call: Call, file: ModelFile) -> Expected:
     """Flags that the user left unset are given the file's values, which the run then stores."""
     from tf_freqrobust.models import declared
 
     height, width, channels = fr.models.image_shape(file.network)
     size = (height, width) if height and width else None
-    classes, reading = file.classes(call.flags.output), file.reading or {}
+    reading = file.reading or {}
+    call.flags["output"].value = call.flags.output or file.preprocessing.get("output")
+    classes = file.classes(call.flags.output)
     own_size = None if size else reading.get("image_size") or declared.own_size(file.network)
     defaults = {"image_size": own_size, "interpolation": reading.get("interpolation")}
     for name, value in defaults.items():

@@ -29,6 +29,7 @@ class ModelFile:
         declared: The pixel range that the file asks for, if it does.
         reading: The arguments of `fr.data.load` that its training images were read with, as far
             as they are known. None if the file is not one of ours.
+        preprocessing: The flags with which `train` fed it, which it does not hold itself.
     """
 
     def __init__(self, path: str, import_modules: list[str]) -> None:
@@ -39,12 +40,14 @@ class ModelFile:
         self.digest = saving.digest(path)
         self.class_names = fr.models.class_names(path)
         self.reading = _recorded_reading(path)
+        self.preprocessing = (self.reading or {}).get("preprocessing", {})
         self.declared = _recorded_range(path) or declared.pixel_range(self.network)
 
     def take_after(self, original: ModelFile) -> None:
         """An export has lost its layers and records. The model that it came from still has them."""
         self.class_names, self.reading = original.class_names, original.reading
         if original.declared and not self.declared:
+            self.preprocessing = {n: v for n, v in original.preprocessing.items() if n != "output"}
             self.declared = dataclasses.replace(
                 original.declared, evidence="its surrogate", is_certain=False
             )
@@ -75,7 +78,11 @@ def understand(call: Call, file: ModelFile, data: Source) -> tuple[keras.Model, 
     flags, declared = call.flags, file.declared
     given = [name for name in PREPROCESSING_FLAGS if flags[name].present]
     is_resumed = "value_range" in call.inherited
-    if declared and not given and not is_resumed and declared.value_range != (0, 1):
+    recorded = [name for name in PREPROCESSING_FLAGS if name in file.preprocessing]
+    if recorded and not given:
+        for name in recorded:
+            flags[name].value = file.preprocessing[name]
+    elif declared and not given and not is_resumed and declared.value_range != (0, 1):
         flags["value_range"].value = list(declared.value_range)
     model = file.prepared(call.pick(*PREPROCESSING_FLAGS), flags.output, data)
     if preprocessing.is_wrapped(file.network) and model is not file.network:
@@ -84,9 +91,9 @@ def understand(call: Call, file: ModelFile, data: Source) -> tuple[keras.Model, 
             f"be scaled twice. Leave out --{', --'.join(call.changed(PREPROCESSING_FLAGS))}."
         )
     low, high = flags.value_range or (0, 1)
-    if given:
-        pixels = " ".join(f"--{name}={_as_typed(flags[name].value)}" for name in given)
-        pixels = f"pixels as {pixels} says"
+    if given or recorded:
+        pixels = " ".join(f"--{name}={_as_typed(flags[name].value)}" for name in given or recorded)
+        pixels = f"pixels as {pixels} says{'' if given else ', by its record of its training'}"
     elif declared and declared.value_range == (low, high):
         pixels = _declared_pixels(declared)
     else:
@@ -100,7 +107,9 @@ def understand_surrogate(call: Call, file: ModelFile, data: Source) -> tuple[ker
     """The same for --surrogate. Where it says nothing else, it is fed as --model is."""
     flags, declared = call.flags, file.declared
     is_given = any(flags[name].present for name in PREPROCESSING_FLAGS)
-    if declared and (declared.is_certain or not is_given):
+    if recorded := {n: v for n, v in file.preprocessing.items() if n in PREPROCESSING_FLAGS}:
+        preprocessing, pixels = recorded, "pixels as its record of its training says"
+    elif declared and (declared.is_certain or not is_given):
         preprocessing, pixels = {"value_range": declared.value_range}, _declared_pixels(declared)
     else:
         preprocessing, pixels = call.pick(*PREPROCESSING_FLAGS), "the same pixels as the model"

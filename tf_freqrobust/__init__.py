@@ -29,6 +29,7 @@ __all__ = [
     "evaluate",
     "evaluate_corruptions",
     "evaluate_ood",
+    "harden",
     "idct2",
     "layers",
     "metrics",
@@ -64,6 +65,7 @@ if TYPE_CHECKING:
     from tf_freqrobust.evaluation.ood import evaluate_ood
     from tf_freqrobust.evaluation.png import save_pngs
     from tf_freqrobust.frequency import Band, BandMix, dct2, idct2, recombine
+    from tf_freqrobust.hardening import harden
     from tf_freqrobust.threat import Threat
     from tf_freqrobust.training import (
         AdversarialTrainer,
@@ -81,6 +83,7 @@ else:
         "evaluation.ood": ["evaluate_ood"],
         "evaluation.png": ["save_pngs"],
         "frequency": ["Band", "BandMix", "dct2", "idct2", "recombine"],
+        "hardening": ["harden"],
         "threat": ["Threat"],
         "training": ["AdversarialTrainer", "FreeTrainer", "StandardTrainer", "TradesTrainer"],
     }

@@ -142,7 +142,10 @@ def test_a_trained_file_is_read_as_it_was_trained_and_scaled_once(freqrobust, me
     out, result = measure("trained.keras")
     assert accuracy(result) == 1 and "by its record" in out
 
-    flags = "--model=trained.keras", f"--data={photos}", "--output_dir=twice"
+    assert accuracy(measure("trained.keras", "--value_range=0,255")[1]) == 1
+
+    fr.models.with_preprocessing(tutorial(photos), value_range=(0, 255)).save("wrapped.keras")
+    flags = "--model=wrapped.keras", f"--data={photos}", "--output_dir=twice"
     refusal = freqrobust("evaluate", *flags, "--value_range=0,255", status=1)
     assert "Leave out --value_range" in refusal.err
 

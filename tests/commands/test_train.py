@@ -1,12 +1,16 @@
+import json
 import shlex
 import shutil
+import zipfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
 
 import tf_freqrobust as fr
+from tf_freqrobust.experiments import setups
 from tf_freqrobust.training import exposure
 
 pytestmark = pytest.mark.once
@@ -61,6 +65,42 @@ def test_training_a_file_further_says_if_it_has_learned_from_the_held_out_images
         )
         for result in fr.results.load(str(seed)).values():
             assert (exposure.TRAINED_ON in result.notes) == is_seen
+
+
+def test_the_file_that_comes_out_replaces_the_one_that_went_in(freqrobust, colours):
+    layers, data = keras.layers, np.load(colours / "data.npz")
+    frozen = layers.BatchNormalization(trainable=False)
+    photo = keras.Input((16, 16, 3), name="photo")
+    pooled = layers.GlobalAveragePooling2D()(frozen(layers.RandomFlip()(photo)))
+    model = keras.Model(photo, layers.Dense(3, "softmax", kernel_initializer="identity")(pooled))
+    model.save("mine.keras")
+    usual = [f"--data={colours / 'data.npz'}", "--epsilon=2/255"]
+    flags = ["--model=mine.keras", "--value_range=0,255", "--mean=100", "--std=10", "--epochs=1"]
+    out = freqrobust("train", *usual, *flags, "--validation_steps=2", "--output_dir=out").out
+    assert "mine.keras: adaptive" in out and "2 of the model's weight tensors were frozen" in out
+
+    new = keras.saving.load_model("out/model.keras")
+    assert json.dumps(new.get_config()) == json.dumps(model.get_config())
+    assert np.any(new.get_weights()[0] != 1)
+    served = new.predict((data["images"] - 100.0) / 10, verbose=0)
+    np.testing.assert_array_equal(served.argmax(axis=1), data["labels"])
+    with zipfile.ZipFile("out/model.keras") as archive:
+        assert not any(colours.name.encode() in archive.read(n) for n in archive.namelist())
+
+    before, after = (fr.results.load(folder)["adversarial"] for folder in ("out/before", "out"))
+    np.testing.assert_array_equal(before.labels, after.labels)
+    assert f"Before  100.0% clean {before.robust_accuracy:6.1%} robust" in out
+    assert any("may have been trained on them" in note for note in after.notes)
+    flags = ["--model=out/model.keras", "--measures=clean", "--output_dir=again"]
+    assert "--mean=100 --std=10 says, by its record" in freqrobust("evaluate", *usual, *flags).out
+    assert fr.results.load("again")["clean"].values == 1
+
+
+def test_pretrained_weights_get_the_defaults_of_fine_tuning(train, handed_over, monkeypatch):
+    monkeypatch.setattr(setups, "network", lambda *_: None)
+    train("--model=resnet18", "--weights=imagenet", status=130)
+    recipe = handed_over["recipe"]
+    assert (recipe.fine_tune, recipe.optimizer, recipe.learning_rate) == (True, "adam", 1e-3)
 
 
 def test_a_broken_test_image_stops_the_command_like_any_other(train):
@@ -142,12 +182,11 @@ def test_a_small_training_that_learns_nothing_says_so_and_guards_its_images(freq
     for name in ("seen.npz", "val.npz"):
         np.savez(name, images=rng.integers(100, 110, (50, 8, 8, 4), "uint8"), labels=labels)
     flags = ["--data=seen.npz", "--validation_data=val.npz", "--method=standard", "--epochs=3"]
-    out = freqrobust("train", *flags, "--validation_steps=2", "--output_dir=out").out
-    assert "a batch holds 50" in out and "learned nothing" in out
+    _, out, err = freqrobust("train", *flags, "--validation_steps=2", "--output_dir=out", status=1)
+    assert "a batch holds 50" in out and "learned nothing" in err and "Best model" not in out
     assert "learned nothing" in Path("out/summary.csv").read_text()
-    suggested = shlex.split(out.splitlines()[-1])[1:]
-    assert "--data=val.npz" in suggested
 
+    suggested = ["evaluate", "--model=out/model.keras", "--output_dir=out/evaluate"]
     flags = ["--data=seen.npz", "--measures=adversarial,occlusion", "--attack=fgsm"]
     assert exposure.TRAINED_ON in freqrobust(*suggested, *flags, "--allow_chance").out
     assert all(exposure.TRAINED_ON in r.notes for r in fr.results.load("out/evaluate").values())

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 import tf_freqrobust as fr
-from tests.training import linear, programs
+from tests.training import linear, programs, test_adaptive
 from tf_freqrobust.attacks import pgd
 from tf_freqrobust.runner import Runner
 from tf_freqrobust.training.batches import from_all_replicas
@@ -84,6 +84,10 @@ def comparable(strategy, directory):
     def regularised():
         return linear.model(kernel_regularizer=keras.regularizers.L2(0.01))
 
+    def two_layers():
+        head = keras.layers.Dense(3, kernel_initializer="identity")
+        return keras.Sequential([keras.Input(linear.SHAPE), linear.model(), head])
+
     with without_randomness():
         for name, make in TRAINERS.items():
             options = {"epochs": 2, "sample_weight": np.linspace(0.5, 2, 17)}
@@ -94,6 +98,8 @@ def comparable(strategy, directory):
         _, found["clipped"] = trained(
             strategy, TRAINERS["standard"], lambda: keras.optimizers.SGD(global_clipnorm=0.1)
         )
+        _, found["muon"] = trained(strategy, TRAINERS["pgd"], fr.training.Muon, two_layers)
+        found["adaptive_steps"] = test_adaptive.steps_after_a_check(True, strategy)
         recipe = dataclasses.replace(programs.RECIPE, epochs=2)
         outcome = fr.training.train(
             linear.model, programs.source(), recipe, directory, strategy=strategy, verbose=False

@@ -1,6 +1,7 @@
 """Strategies, and the same results on one device, two replicas and two workers."""
 
 import json
+import types
 
 import numpy as np
 import pytest
@@ -50,6 +51,22 @@ def test_a_broken_tf_config_is_named(monkeypatch):
         fr.distribute.strategy("auto")
 
 
+@pytest.mark.tensorflow
+def test_a_tpu_on_another_host_is_refused_before_training(tmp_path):
+    import tensorflow as tf
+
+    class Resolver(tf.distribute.cluster_resolver.TPUClusterResolver):
+        def __init__(self):
+            """Looks nothing up."""
+
+        def master(self):
+            return "never contacted"
+
+    remote = types.SimpleNamespace(cluster_resolver=Resolver(), num_replicas_in_sync=8)
+    with pytest.raises(ValueError, match="TPU's own host"):
+        programs.train(tmp_path, programs.RECIPE, strategy=remote)
+
+
 @pytest.fixture(scope="module")
 def one_device(tmp_path_factory):
     return replicas.comparable(
@@ -75,6 +92,8 @@ def two_replicas(request, tmp_path_factory):
         *replicas.TRAINERS,
         "one_short_batch",
         "clipped",
+        "muon",
+        "adaptive_steps",
         "overflow",
         "run",
         "run_weights",

@@ -220,6 +220,25 @@ def test_collapse(trained, robust, restricted, epoch):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize(
+    ("robust", "advice"),
+    [
+        ([0.45, 0.01, 0.02], "Use the model of epoch 1"),
+        ([0.01, 0.02, 0.03], "No epoch is better, so train again"),
+        ([0.30, 0.01, 0.50], "recovered, and epoch 3 is the best"),
+    ],
+)
+def test_the_advice_after_a_collapse_can_be_followed(robust, advice):
+    assert advice in find_collapse({"accuracy": [0.6, 0.9, 0.7], "val_robust_accuracy": robust})
+
+
+@pytest.mark.once
+def test_a_smaller_epsilon_at_the_start_is_no_collapse():
+    logs = {"accuracy": [0.8, 0.6], "val_robust_accuracy": [0.05, 0.4]}
+    assert find_collapse(logs) and not find_collapse(logs, ramp_epochs=1)
+
+
+@pytest.mark.once
 def test_after_a_collapse_the_best_epoch_is_kept_and_the_history_says_so():
     names = ("epoch", "accuracy", "val_accuracy", "val_robust_accuracy")
     rows = [(1, 0.4, 0.6, 0.3), (2, 0.5, 0.7, 0.45), (3, 0.9, 0.8, 0.0)]

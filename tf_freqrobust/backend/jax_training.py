@@ -106,6 +106,10 @@ def first_batch(dataset: Any) -> Any:
     return next(iter(dataset), None)
 
 
+def check_can_feed(strategy: Any) -> None:
+    """Nothing to check: every device is on this host."""
+
+
 def feed(strategy: Any, batches: Any, epoch: int) -> Any:
     """One epoch of a `TrainingBatches` as input for `fit`, which spreads it over the devices."""
     return (batch for batch in batches.epoch(epoch))

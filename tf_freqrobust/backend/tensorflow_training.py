@@ -65,6 +65,7 @@ def update_weights(
     """
     optimizer, weights = trainer.optimizer, trainer.trainable_weights
     with tf.GradientTape() as tape:
+        tape.watch([weight.value for weight in weights])  # Also those that were made frozen.
         if differentiate_inputs:
             tape.watch(inputs)
         loss, auxiliary = objective(inputs)
@@ -109,6 +110,17 @@ def first_batch(dataset: Any) -> Any:
     if not isinstance(dataset, tf.distribute.DistributedDataset) or not isinstance(batch, tuple):
         return batch
     return tuple(tf.distribute.get_strategy().gather(part, axis=0) for part in batch)
+
+
+def check_can_feed(strategy: tf.distribute.Strategy) -> None:
+    """`feed` makes its batches in this Python process, which a TPU's remote host cannot call."""
+    resolver = strategy.cluster_resolver
+    is_tpu = isinstance(resolver, tf.distribute.cluster_resolver.TPUClusterResolver)
+    if is_tpu and resolver.master() not in ("", "local"):
+        raise ValueError(
+            "Training reads its images in this process, so it cannot feed a TPU on another host. "
+            "Run it on the TPU's own host, without `tpu_address`."
+        )
 
 
 def feed(strategy: tf.distribute.Strategy, batches: Any, epoch: int) -> Any:

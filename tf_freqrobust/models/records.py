@@ -6,11 +6,12 @@ Each record is a JSON member of the archive. Keras passes over members that it d
 import json
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from tf_freqrobust.data import checks, class_lists
 from tf_freqrobust.data.resizing import Resizing
@@ -52,9 +53,21 @@ def training_data(path: PathLike | keras.Model) -> list[dict[str, Any]]:
     return json.loads(getattr(path, _ATTRIBUTES[TRAINING_DATA_MEMBER], None) or "[]")
 
 
-def set_inputs(model: keras.Model, value_range: checks.ValueRange, resizing: Resizing) -> None:
-    """Notes the pixel range that a model takes and how its images were read, for `save`."""
+def set_inputs(
+    model: keras.Model,
+    value_range: checks.ValueRange,
+    resizing: Resizing,
+    preprocessing: Mapping[str, Any] | None = None,
+) -> None:
+    """Notes the pixel range that a model takes and how its images were read, for `save`.
+
+    `preprocessing` holds the keywords of `with_preprocessing` through which it got those pixels.
+    """
     record = {"value_range": [float(end) for end in value_range], **resizing.get_config()}
+    given = {k: np.asarray(v).tolist() for k, v in (preprocessing or {}).items() if v is not None}
+    if given:
+        record["value_range"] = given.get("value_range", record["value_range"])
+        record["preprocessing"] = given
     _attach(model, INPUTS_MEMBER, record)
 
 

@@ -1,6 +1,5 @@
 """Adversarial training: Madry's, Free, and TRADES."""
 
-import dataclasses
 import functools
 import math
 import numbers
@@ -16,7 +15,7 @@ from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data.checks import check_count
 from tf_freqrobust.distribute import engine
 from tf_freqrobust.threat import Threat
-from tf_freqrobust.training.batches import Batch
+from tf_freqrobust.training.batches import Batch, Slot
 from tf_freqrobust.training.objective import kl_divergence
 from tf_freqrobust.training.trainer import Fit, StandardTrainer
 
@@ -125,13 +124,6 @@ class TradesTrainer(StandardTrainer):
         return self.update(fit_of, adversarial)[0]
 
 
-@dataclasses.dataclass
-class _Slot:
-    """Keeps a variable from Keras' tracking, which allows no new one in a built model."""
-
-    variable: keras.Variable | None = None
-
-
 class FreeTrainer(StandardTrainer):
     """Replays each batch; one backward pass moves weights and perturbation (Shafahi et al., 2019).
 
@@ -163,7 +155,7 @@ class FreeTrainer(StandardTrainer):
         replays = check_count("replays", replays)
         super().__init__(model, threat, **options)
         self.replays = replays
-        self._slot = _Slot()
+        self._slot = Slot()
 
     @property
     def perturbation(self) -> Any:

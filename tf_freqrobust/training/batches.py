@@ -1,6 +1,7 @@
 """What a step makes of Keras' batch: class distributions, weights, and its place among replicas."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -33,6 +34,13 @@ class Batch(NamedTuple):
     """Rows for each example: 2 where the clean half is kept."""
     mixed: bool = False
     """Whether an augmentation has blended the targets."""
+
+
+@dataclasses.dataclass
+class Slot:
+    """Keeps a step's variable from Keras' tracking, which would count it among the weights."""
+
+    variable: keras.Variable | None = None
 
 
 def make_batch(images: Tensor, targets: Tensor, weights: Tensor | None, labels: Tensor) -> Batch:

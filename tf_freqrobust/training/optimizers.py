@@ -7,8 +7,8 @@ from keras import ops
 
 from tf_freqrobust.backend import Tensor
 
-OPTIMIZERS = ("sgd", "adam")
-SCHEDULES = ("cosine", "piecewise", "triangular", "constant")
+OPTIMIZERS = ("sgd", "adam", "muon")
+SCHEDULES = ("cosine", "piecewise", "triangular", "linear", "constant")
 
 
 @keras.saving.register_keras_serializable("tf_freqrobust")
@@ -37,19 +37,20 @@ class CoupledSGD(keras.optimizers.SGD):
 
 @keras.saving.register_keras_serializable("tf_freqrobust")
 class Triangular(keras.optimizers.schedules.LearningRateSchedule):
-    """A rate that rises in a line to `peak` halfway through `steps`, and falls back to zero.
+    """A rate that rises in a line to `peak` over the share `rise` of `steps`, and falls to zero.
 
     >>> [float(Triangular(1.0, steps=4)(step)) for step in range(5)]
     [0.25, 0.75, 0.75, 0.25, 0.0]
     """
 
-    def __init__(self, peak: float, steps: int) -> None:
-        self.peak, self.steps = peak, steps
+    def __init__(self, peak: float, steps: int, rise: float = 0.5) -> None:
+        self.peak, self.steps, self.rise = peak, steps, rise
 
     def __call__(self, step: Tensor) -> Tensor:
         # Taken at the middle of each step, so that none has a rate of zero.
         progress = (ops.cast(step, "float32") + 0.5) / self.steps
-        return self.peak * ops.maximum(1 - ops.abs(2 * progress - 1), 0.0)
+        height = ops.minimum(progress / self.rise, (1 - progress) / (1 - self.rise))
+        return self.peak * ops.maximum(height, 0.0)
 
     def get_config(self) -> dict[str, Any]:
-        return {"peak": self.peak, "steps": self.steps}
+        return {"peak": self.peak, "steps": self.steps, "rise": self.rise}

@@ -13,13 +13,16 @@ from tf_freqrobust import attacks
 from tf_freqrobust.data import pipeline
 from tf_freqrobust.data.checks import check_choice, check_count
 from tf_freqrobust.threat import Threat
+from tf_freqrobust.training.adaptive import AdaptiveTrainer
 from tf_freqrobust.training.adversarial import AdversarialTrainer, FreeTrainer, TradesTrainer
+from tf_freqrobust.training.muon import Muon
 from tf_freqrobust.training.optimizers import OPTIMIZERS, SCHEDULES, CoupledSGD, Triangular
 from tf_freqrobust.training.trainer import StandardTrainer
 
-METHODS = ("standard", "pgd", "fgsm_rs", "n_fgsm", "free", "trades")
+METHODS = ("standard", "pgd", "fgsm_rs", "n_fgsm", "free", "trades", "adaptive")
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
-_DEFAULT_RATES = {"sgd": 0.1, "adam": 0.003}
+_RATES = {"sgd": 0.1, "adam": 0.003, "muon": 0.05}
+_FINE_TUNING_RATES = {"sgd": 0.01, "adam": 0.001, "muon": 0.01}
 
 Optimizer: TypeAlias = keras.Optimizer | Callable[[Any], keras.Optimizer]
 
@@ -30,12 +33,18 @@ class Recipe:
 
     Attributes:
         threat: What to train against. Validation uses it with every frequency allowed.
-        method: One of `METHODS`.
+        fine_tune: Whether the model has been trained already. Its frozen layers are then thawed,
+            its batch norm follows faster, and the defaults below change. It is saved as it was set.
+        keep_frozen: In fine-tuning, leaves frozen layers as they are.
+        method: One of `METHODS`. "auto" is "adaptive" in fine-tuning, and else "pgd".
         epochs: Passes over the data. They are never divided by `replays`.
         batch_size: Images a step, over all replicas.
-        optimizer: "sgd" (`CoupledSGD`) or "adam" (with decoupled weight decay).
-        learning_rate: The schedule's highest rate; by default 0.1 for SGD and 0.003 for Adam.
-        schedule: One of `SCHEDULES`. It spans all updates, Free's replays included.
+        optimizer: "sgd" (`CoupledSGD`), "adam" (with decoupled weight decay) or "muon" (`Muon`).
+            "auto" is Adam in fine-tuning, else Muon for "adaptive", and else SGD.
+        learning_rate: The schedule's highest rate. By default 0.1 for SGD, 0.003 for Adam and 0.05
+            for Muon; in fine-tuning 0.01, 0.001 and 0.01.
+        schedule: One of `SCHEDULES`. It spans all updates, Free's replays included. "auto" is
+            "linear" in fine-tuning and for "adaptive", and else "cosine".
         milestones: The epochs after which "piecewise" multiplies the rate by `decay_factor`;
             by default, half and three quarters of the way.
         attack_steps: The steps of "pgd" and "trades", each of `relative_step` times epsilon.
@@ -55,12 +64,14 @@ class Recipe:
     """
 
     threat: Threat
-    method: str = "pgd"
+    fine_tune: bool = False
+    keep_frozen: bool = False
+    method: str = "auto"
     epochs: int = 10
     batch_size: int = 128
-    optimizer: str = "sgd"
+    optimizer: str = "auto"
     learning_rate: float | None = None
-    schedule: str = "cosine"
+    schedule: str = "auto"
     milestones: Sequence[int] = ()
     decay_factor: float = 0.1
     momentum: float = 0.9
@@ -80,6 +91,11 @@ class Recipe:
     def __post_init__(self) -> None:
         if not isinstance(self.threat, Threat):
             raise ValueError(f"`threat` must be a Threat. Received: {self.threat!r}.")
+        if self.keep_frozen and not self.fine_tune:
+            raise ValueError("`keep_frozen` needs `fine_tune`, as nothing else thaws a layer.")
+        for name in ("method", "optimizer", "schedule"):
+            if getattr(self, name) == "auto":
+                object.__setattr__(self, name, self._dependent_defaults()[name])
         check_choice("method", self.method, METHODS)
         check_choice("optimizer", self.optimizer, OPTIMIZERS)
         check_choice("schedule", self.schedule, SCHEDULES)
@@ -90,7 +106,7 @@ class Recipe:
         check_count("validation_steps", self.validation_steps, minimum=2)
         check_count("seed", self.seed, minimum=0)
         if self.learning_rate is None:
-            object.__setattr__(self, "learning_rate", _DEFAULT_RATES[self.optimizer])
+            object.__setattr__(self, "learning_rate", self._dependent_defaults()["learning_rate"])
         for name in ("learning_rate", "decay_factor", "relative_step"):
             _check_number(name, getattr(self, name), "above 0", positive=True)
         for name in ("weight_decay", "beta"):
@@ -105,6 +121,24 @@ class Recipe:
             )
         object.__setattr__(self, "milestones", milestones)
 
+    def _dependent_defaults(self) -> dict[str, Any]:
+        """The defaults that follow from other settings."""
+        if self.fine_tune:
+            defaults, rates = ("adaptive", "adam", "linear"), _FINE_TUNING_RATES
+        elif self.method == "adaptive":
+            defaults, rates = ("pgd", "muon", "linear"), _RATES
+        else:
+            defaults, rates = ("pgd", "sgd", "cosine"), _RATES
+        named = dict(zip(("method", "optimizer", "schedule"), defaults, strict=True))
+        return named | {"learning_rate": rates.get(self.optimizer)}
+
+    @property
+    def ramp_epochs(self) -> float:
+        """The epochs over which the training attack's epsilon rises to the threat's."""
+        if self.method != "adaptive":
+            return 0
+        return self.epochs * (0.3 if self.fine_tune else 0.5)
+
     def rate(self, steps_per_epoch: int) -> Any:
         """The learning rate, as a Keras schedule over the optimiser's updates."""
         per_epoch = steps_per_epoch * (self.replays if self.method == "free" else 1)
@@ -113,6 +147,8 @@ class Recipe:
             return schedules.CosineDecay(peak, updates)
         if self.schedule == "triangular":
             return Triangular(peak, updates)
+        if self.schedule == "linear":
+            return Triangular(peak, updates, rise=0.1)
         if self.schedule == "constant":
             return peak
         epochs = self.milestones or (0.5 * self.epochs, 0.75 * self.epochs)
@@ -143,6 +179,10 @@ class Recipe:
             trainer = StandardTrainer(model, self.threat, **options)
         elif self.method == "free":
             trainer = FreeTrainer(model, self.threat, self.replays, **options)
+        elif self.method == "adaptive":
+            # A model that was trained without an attack can fool a single step from the start.
+            ramp, steps = round(self.ramp_epochs * steps_per_epoch), 2 if self.fine_tune else 1
+            trainer = AdaptiveTrainer(model, self.threat, ramp, steps, **options)
         elif self.method == "trades":
             trainer = TradesTrainer(model, self.threat, self.beta, pgd, **options)
         else:
@@ -158,6 +198,8 @@ class Recipe:
             return type(own).from_config(own.get_config())
         if own is not None:
             return own(rate)
+        if self.optimizer == "muon":
+            return Muon(rate, weight_decay=self.weight_decay or None)
         if self.optimizer == "adam":
             return keras.optimizers.Adam(rate, weight_decay=self.weight_decay or None)
         momentum = float(self.momentum)
@@ -165,8 +207,7 @@ class Recipe:
 
     def chosen(self) -> list[str]:
         """The names of the settings that differ from their defaults."""
-        defaults = Recipe(threat=self.threat).get_config()
-        defaults["learning_rate"] = _DEFAULT_RATES[self.optimizer]
+        defaults = Recipe(threat=self.threat).get_config() | self._dependent_defaults()
         return [name for name, value in self.get_config().items() if value != defaults[name]]
 
     def get_config(self) -> dict[str, Any]:

@@ -22,7 +22,8 @@ from tf_freqrobust.distribute import engine
 from tf_freqrobust.results.directory import locked
 from tf_freqrobust.results.files import PathLike
 from tf_freqrobust.results.settings import Settings
-from tf_freqrobust.training import checkpoints, exposure, history
+from tf_freqrobust.training import checkpoints, exposure, fine_tuning, history
+from tf_freqrobust.training.adaptive import AdaptiveTrainer
 from tf_freqrobust.training.checkpoints import Checkpoint, Record
 from tf_freqrobust.training.outputs import Outputs
 from tf_freqrobust.training.recipe import Optimizer, Recipe
@@ -49,6 +50,7 @@ def train(
     output_dir: PathLike,
     *,
     augment: Callable[[], Any] | None = None,
+    preprocessing: Mapping[str, Any] | None = None,
     validation: Source | None = None,
     strategy: distribute.Strategy | None = None,
     trainer: Callable[..., StandardTrainer] | None = None,
@@ -69,6 +71,8 @@ def train(
         recipe: How to train.
         output_dir: With several workers, a directory that all can read. Only the chief writes.
         augment: Returns a layer or a list of layers, for the trainer's `augment`.
+        preprocessing: Keywords of `models.with_preprocessing`, through which the model gets the
+            threat's [0, 1] images. It is saved without them, and so keeps its own inputs.
         validation: By default, `recipe.validation_size` images are held out of `data`.
         strategy: From `distribute.strategy`; by default, the one whose scope this is.
         trainer: A trainer's class, in place of the recipe's method. It is called with the model,
@@ -109,6 +113,9 @@ def train(
             "`trainer` must be a class such as fr.TradesTrainer, and `optimizer` such as "
             f"keras.optimizers.AdamW(1e-3). Received: {trainer!r} and {optimizer!r}."
         )
+    if preprocessing is not None and recipe.threat.value_range != (0, 1):
+        raise ValueError("`preprocessing` starts from [0, 1], so the threat must have that range.")
+    engine.check_can_feed(strategy)
     path = Path(output_dir).expanduser()
     with locked(path) if distribute.is_chief(strategy) else contextlib.nullcontext():
         checkpoint, given = checkpoints.latest(path), recipe.chosen()
@@ -119,7 +126,8 @@ def train(
         with strategy.scope(), _precision(recipe.precision):
             keras.utils.set_random_seed(recipe.seed)
             run = _Training(data, validation, recipe, strategy, verbose)
-            run.prepare(build_model(), augment and augment(), trainer, optimizer)
+            model = run.adopt(build_model(), preprocessing)
+            run.prepare(model, augment and augment(), trainer, optimizer)
         own = dict(settings or {})
         if trainer:
             own["trainer"] = _trainer_settings(run.trainer)
@@ -166,14 +174,24 @@ class _Training:
         )
         self.records: list[Record] = []
 
-    def prepare(self, model: keras.Model, augment: Any, trainer: Any, optimizer: Any) -> None:
-        """Makes the trainer, and records in the model which images it sees and in what form."""
+    def adopt(self, model: keras.Model, preprocessing: Mapping[str, Any] | None) -> keras.Model:
+        """Records in the model which images it sees and in what form. Returns what to train."""
+        self.model, self.own_settings = model, fine_tuning.LayerSettings.of(model)
+        if self.recipe.fine_tune and (said := fine_tuning.prepare(model, self.recipe.keep_frozen)):
+            self._say(said)
         earlier = exposure.trainings_of(model)
         self.notes = [
             n for n in exposure.notes(self.validation, earlier) if n == exposure.TRAINED_ON
         ]
         models.set_training_data(model, [*earlier, exposure.record(self.data, self.validation)])
-        models.records.set_inputs(model, self.recipe.threat.value_range, self.data.resizing)
+        value_range, resizing = self.recipe.threat.value_range, self.data.resizing
+        models.records.set_inputs(model, value_range, resizing, preprocessing)
+        if preprocessing is None:
+            return model
+        return models.with_preprocessing(model, **preprocessing, input_shape=self.data.image_shape)
+
+    def prepare(self, model: keras.Model, augment: Any, trainer: Any, optimizer: Any) -> None:
+        """Makes the trainer and all its variables."""
         self.trainer = self.recipe.trainer(model, len(self.batches), augment, trainer, optimizer)
         # A full batch with the highest label: every variable then exists, ready to be restored.
         rows = np.full(self.recipe.batch_size, np.argmax(self.data.labels))
@@ -287,21 +305,25 @@ class _Training:
                 return_dict=True,
                 verbose=0,
             )
-        return {
+        record = {
             "epoch": epoch + 1,
             "learning_rate": rate,
             **{name: float(fitted.history[name][0]) for name in ("loss", "accuracy")},
             **{f"val_{n}": float(validated[n]) for n in ("loss", "accuracy", "robust_accuracy")},
             "seconds": round(time.perf_counter() - start, 2),
         }
+        if isinstance(self.trainer, AdaptiveTrainer):
+            record["attack_steps"] = float(self.trainer.attack_steps.numpy())
+        return record
 
     def _history(self) -> results.Result:
-        provenance = {"data": self.validation.provenance, "model": self.trainer.model.name}
+        provenance = {"data": self.validation.provenance, "model": self.model.name}
         result = history.as_result(self.records, self.recipe, len(self.validation), provenance)
         return result.replace(notes=[*self.notes, *result.notes])
 
     def _publish(self, outputs: Outputs) -> None:
-        outputs.publish(self.trainer.model, self.records, self._history())
+        with fine_tuning.with_settings(self.model, self.own_settings):
+            outputs.publish(self.model, self.records, self._history())
 
     def _as_chief(self, outputs: Outputs, write: Callable[[], None]) -> None:
         """The chief writes while the others wait. If it cannot, they all stop."""

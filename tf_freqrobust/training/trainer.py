@@ -41,6 +41,7 @@ class StandardTrainer(Wrapper):
             robust accuracy.
         augment: A layer or a list of layers, applied in the compiled step before any attack:
             `APR`, `RandomFrequencyDrop`, or Keras' own, `MixUp` and `CutMix` included.
+            Augmentation layers inside the model come next, and also before the attack.
         keep_clean: Trains on each batch both with and without its last augmentation. By default
             only APR-P and APR-SP do, as in their paper. Here the loss is the sum of the halves'
             means; in the adversarial trainers it is one mean.
@@ -99,7 +100,8 @@ class StandardTrainer(Wrapper):
         seeds = [seed for layer in (self.model, *self.augment) for seed in seed_variables(layer)]
         with batches.own_randomness([self.generator.state, *seeds]):
             batch = self._augmented(self._admit(images, labels, weights))
-            loss, outputs = self.train_on(batch)
+            with self.inner_augmentation.switched_off():
+                loss, outputs = self.train_on(batch)
         batches.average_statistics(self.model)
         return self._record(batch, loss, outputs)
 
@@ -186,7 +188,7 @@ class StandardTrainer(Wrapper):
         if self.perturbs and self.augment:  # A frequency drop can leave the attack's range.
             images = ops.clip(images, *self.guard.value_range)
         return batch._replace(
-            images=images,
+            images=self.inner_augmentation.apply(images),
             targets=targets,
             weights=weights,
             copies=self.copies,

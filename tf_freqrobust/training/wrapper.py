@@ -13,9 +13,11 @@ import numpy as np
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.data import checks
 from tf_freqrobust.distribute import engine
+from tf_freqrobust.layers.compiled_keras import declare_xla_support
 from tf_freqrobust.runner import Runner
 from tf_freqrobust.threat import Geometry, Threat
 from tf_freqrobust.training import batches, inputs
+from tf_freqrobust.training.inner_augmentation import InnerAugmentation
 from tf_freqrobust.training.objective import Head, Objective
 
 _ACCURACIES = (
@@ -40,6 +42,7 @@ class Wrapper(engine.Steps):
     Attributes:
         classifier: The model with its best route to a gradient, for attacks in a training step.
         validated: The same for validation, which averages over the draws of a random model.
+        inner_augmentation: The model's own augmentation layers, where they would undo an attack.
         judge: The logits by which the model's answers are judged in validation.
     """
 
@@ -64,7 +67,8 @@ class Wrapper(engine.Steps):
                 "`model` and its trainer must be made under the same strategy. Build the model, "
                 "wrap it and compile it inside one `with strategy.scope():`."
             )
-        self.model, self.threat = model, threat
+        self.model, self.threat = declare_xla_support(model), threat
+        self.inner_augmentation = InnerAugmentation()
         self.guard = inputs.Guard(value_range)
         self.is_evaluating = False
         self._is_fitting = False
@@ -145,6 +149,9 @@ class Wrapper(engine.Steps):
         if threat is not None:
             if self.perturbs:
                 runner.require_gradient("Adversarial training")
+                self.inner_augmentation = InnerAugmentation.find(
+                    runner.model, images.shape[1:], value_range
+                )
             route = next(iter(runner.gradient.routes), route)
             self.geometries = Geometries(*map(runner.geometry, (threat, threat.unrestricted())))
             if self._may_drop_xla and self.jit_compile and not runner.gradient_compiles(images):
