@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from pathlib import Path
 from typing import Any
 
 import tf_freqrobust as fr
@@ -19,9 +20,9 @@ from . import input_flags, inputs, options, setups
 REQUIRED = ("model", "data", "output_dir")
 # The library's own list needs Keras. A test holds this one to it.
 MEASURES = (
-    *("clean", "adversarial", "bands", "vulnerability", "noise_gradients", "occlusion"),
-    *("fourier_heatmap", "corruptions", "ood", "amplitude_phase", "epsilon_curve", "galleries"),
-    *("grad_cam", "embedding"),
+    *("clean", "adversarial", "confirmation", "bands", "vulnerability", "noise_gradients"),
+    *("occlusion", "fourier_heatmap", "corruptions", "ood", "amplitude_phase", "epsilon_curve"),
+    *("galleries", "grad_cam", "embedding"),
 )
 _ATTACK_SETTINGS = {"effort": "effort", "attack_steps": "steps", "restarts": "restarts"}
 
@@ -52,6 +53,7 @@ def define(add: options.Definer) -> None:
         "What bands and vulnerability restrict: the perturbation, or as in the paper the gradient.",
         "band",
     )
+    add.number("fail_under", "End with status 3 if robust accuracy is below this, such as 0.3.")
     add.boolean("allow_chance", "Go on where clean accuracy is no better than chance.")
     add.count("batch_size", "The most images in one pass. Default: from their size.")
     options.define_seed(add)
@@ -84,8 +86,10 @@ def run(call: options.Call) -> None:
         threat, attack = setups.threat(call.pick(*flags)), _attack(call)
         bands = [fr.Band.parse(band) for band in options.parts(flags.bands, ";") or [flags.bands]]
         loaded, record, hashes = inputs.for_evaluation(call)
-        directory.claim(call.settings("batch_size", **hashes))
+        directory.claim(call.settings("batch_size", "fail_under", **hashes))
         directory.provenance |= record
+        if training_data := _training_data_beside(flags.data):
+            directory.provenance["training_data"] = training_data
         print(inputs.describe(loaded["data"]))
         try:
             fr.assess(
@@ -93,6 +97,7 @@ def run(call: options.Call) -> None:
                 **call.pick(
                     "measures", "samples", "restrict", "seed", "allow_chance", "batch_size"
                 ),
+                fail_under=flags.fail_under,
                 threat=threat,
                 attack=attack,
                 bands=bands,
@@ -105,6 +110,19 @@ def run(call: options.Call) -> None:
                 "--preprocess, then turn them into what the model expects. "
                 "--class_names orders labels."
             ) from None
+
+
+def _training_data_beside(data: str) -> str | None:
+    """`photos/train` for `photos/test`, which the report's advice then trains on."""
+    from tf_freqrobust.data.folders import SPLIT_OF_FOLDER
+
+    path = Path(data)
+    if SPLIT_OF_FOLDER.get(path.name.lower(), "train") == "train":
+        return None
+    for folder in sorted(path.expanduser().parent.glob("*/")):
+        if SPLIT_OF_FOLDER.get(folder.name.lower()) == "train":
+            return str(path.with_name(folder.name))
+    return None
 
 
 def _attack(call: options.Call) -> Any:

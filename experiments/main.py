@@ -23,7 +23,7 @@ import tf_freqrobust as fr
 from . import demo, evaluate, options, report, study, train
 
 COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "report": report, "study": study}
-FAILED, MISUSED, INTERRUPTED = 1, 2, 130
+FAILED, MISUSED, BELOW_GATE, INTERRUPTED = 1, 2, 3, 130
 _WIDTH, _MOST_ERROR_LINES = 100, 10
 
 
@@ -73,6 +73,9 @@ def main(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("\nInterrupted. Run the same command again to resume.", file=sys.stderr)
         return INTERRUPTED
+    except fr.errors.GateFailed as error:
+        _complain(name, str(error), values)
+        return BELOW_GATE
     except Exception as error:  # A user's model can raise anything.
         if values.debug:
             raise

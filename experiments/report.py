@@ -11,6 +11,7 @@ import tf_freqrobust as fr
 from . import options
 
 REQUIRED = ("output_dir",)
+_RUNS = "the list of runs"
 
 
 def define(add: options.Definer) -> None:
@@ -38,8 +39,12 @@ def run(call: options.Call) -> None:
             if inner and len(directories) > 1:
                 inner = f"{label}/{inner}"
             runs[inner or label] = results
-    settings = {"the list of runs": list(map(str, directories)), "labels": labels}
     with call.directory() as output:
+        # The folder gets shared, and an absolute path holds its user's name.
+        places = [os.path.relpath(directory, output.path.resolve()) for directory in directories]
+        settings = {_RUNS: places, "labels": labels}
+        if output.stored and output.stored.values.get(_RUNS) == list(map(str, directories)):
+            output.stored.values[_RUNS] = places  # Release 0.1.0 stored absolute paths.
         output.claim(Settings(settings, given=settings))
         print(publish(output, runs, call.flags.title))
 

@@ -14,3 +14,7 @@ class AtChance(ValueError):
 
 class DirectoryInUse(ValueError):
     """Another process is writing to the output directory."""
+
+
+class GateFailed(Exception):
+    """The model did not reach `fail_under`. Everything has been measured and written."""

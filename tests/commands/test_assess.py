@@ -50,9 +50,12 @@ def test_the_function_and_the_command_agree(freqrobust, colours, given):
         assert {name: str(r) for name, r in results.items()} == {
             name: str(r) for name, r in fr.results.load("a/run").items()
         }
-    # Only the model's name and the command differ: the first is above this part, the second below.
+    # Only the model's name and the command differ, and the next steps, which follow from that.
     pages = (Path(f"{run}/run/report.html").read_text("utf-8") for run in "ab")
     first, second = (page.split("<nav>")[1].split('<section id="provenance">')[0] for page in pages)
+    first, second = (
+        re.sub(r'(?s)<section id="steps">.*?</section>', "", p) for p in (first, second)
+    )
     assert first == second and "data:image/png" in first
     assert Path("a/run/summary.csv").read_bytes() == Path("b/run/summary.csv").read_bytes()
 

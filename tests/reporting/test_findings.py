@@ -57,8 +57,8 @@ def test_weak_frequencies_are_joined_into_ranges():
 
 def test_the_worst_corruptions_come_first():
     lead, detail = finding(corruptions())
-    assert lead == "Error averages 28.7% with corruptions, against 5.0% without."
-    assert "shot noise (60.0%), snow (35.0%) and fog (15.0%)" in detail
+    assert lead == "Corruptions take accuracy from 95.0% to 71.2%."
+    assert "shot noise (40.0%), snow (65.0%) and fog (85.0%)" in detail
 
 
 def test_ood_and_history():
@@ -79,15 +79,15 @@ def test_a_band_attack_that_beats_the_full_one_is_a_caution():
     ("other", "lead"),
     [
         (attacked(robust=140), "b has the highest robust accuracy."),
-        (attacked(robust=65), "No run clearly leads in robust accuracy: the intervals overlap."),
+        (attacked(robust=65), "No run clearly leads in robust accuracy."),
         (
             attacked(robust=140, setting="L-inf 0.01, Triage"),
             "The runs' robust accuracy was measured under different settings.",
         ),
     ],
 )
-def test_a_run_leads_only_on_equal_terms_and_beyond_the_intervals(other, lead):
-    assert findings.compare(as_runs({"a": attacked(), "b": other}))[0].lead == lead
+def test_a_run_leads_only_on_equal_terms_and_beyond_chance(other, lead):
+    assert overview.verdict(as_runs({"a": attacked(), "b": other})).lead == lead
 
 
 def test_the_summary_has_a_row_for_each_run_and_marks_restricted_attacks():
@@ -127,7 +127,7 @@ def test_a_figure_found_without_gradients_is_headed_so_and_never_called_robust(w
     run, table = {"adversarial": weak}, summary({"a": attacked(), "b": weak})
     assert table.rows[0] == ["run", "clean", f"{words}*", "robust"]
     assert table.rows[2] == ["b", "90.0%", "75.0%", "n/a"]
-    tile, (leader,) = overview.tiles(run)[1], findings.compare(as_runs({"a": weak, "b": other}))
+    tile, leader = overview.tiles(run)[1], overview.verdict(as_runs({"a": weak, "b": other}))
     shown = [finding(weak), leader, (tile.name, tile.details[0]), [table.notes[-1]] * 2]
     for heading, detail in shown:
         assert words in heading.lower() and "overstates robustness" in detail

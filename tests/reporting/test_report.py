@@ -38,8 +38,8 @@ def page_of(runs, folder):
 def test_the_page_runs_from_findings_through_figures_and_classes_to_the_command(report):
     text = Page(report.read_text("utf-8")).text
     expected = [
-        "The model's gradients are zero.",
         "An attack takes accuracy from 90.0% to 30.0%.",
+        "The model's gradients are zero.",
         "The weakest band is 0-15.",
         "gradient 120 1,234 56",
         "Accuracy by band (restricted: perturbation in each band)",

@@ -105,9 +105,13 @@ def lower_epsilon_until_informative(
         name=f"{last.name}_smaller_epsilon",
         title=f"{last.title}, at a smaller epsilon",
         notes=[*last.notes, note],
+        information=[*last.information, note],
         provenance={**last.provenance, "first_threat": first.provenance["threat"]},
     )
-    return [first.replace(notes=[*first.notes, note]), again]
+    return [
+        first.replace(notes=[*first.notes, note], information=[*first.information, note]),
+        again,
+    ]
 
 
 def check_bands(bands: Iterable[Band]) -> tuple[Band, ...]:

@@ -45,21 +45,34 @@ def band_gallery(
     images, labels = measurement.sample(count)
     unit = measurement.to_unit(images)
     mean = unit.mean(axis=(1, 2), keepdims=True)
-    kept, removed, faint = {}, {}, set()
+    kept, removed, pictures = {}, {}, {}
     for band in bands:
         part = np.asarray(band.filter(unit - mean))
-        kept[f"only {band}"], removed[f"without {band}"] = mean + part, unit - part
-        holds_brightness = np.asarray(band.filter(np.ones_like(unit[:1]))).mean() > 0.5
-        faint.add(f"without {band}" if holds_brightness else f"only {band}")
-    views = {"original": unit, **kept, **removed}
+        only, without = f"only {band}", f"without {band}"
+        kept[only] = measurement.from_unit(mean + part)
+        removed[without] = measurement.from_unit(unit - part)
+        if np.asarray(band.filter(np.ones_like(unit[:1]))).mean() > 0.5:  # It holds the brightness.
+            pictures[without] = _as_bytes(_amplified(unit - part - mean))
+        else:
+            pictures[only] = _as_bytes(_amplified(part))
     return gallery(
         measurement,
         labels,
-        {name: measurement.from_unit(view) for name, view in views.items()},
-        pictures={name: _amplified(views[name] - mean) for name in faint},
+        {"original": measurement.from_unit(unit), **kept, **removed},
+        pictures=pictures,
+        arrays=_named(measurement, np.arange(len(labels))),
         name="band_gallery",
         title="Images with a band kept or removed",
     )
+
+
+def _named(measurement: Measurement, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    files = measurement.sampled_files
+    return {} if files is None else {"files": np.array(files)[chosen]}
+
+
+def _as_bytes(unit: np.ndarray) -> np.ndarray:
+    return np.rint(255 * unit.clip(0, 1)).astype("uint8")
 
 
 def _amplified(detail: np.ndarray) -> np.ndarray:
@@ -83,7 +96,8 @@ def adversarial_gallery(
 
     Images that the model gets right are preferred, since the others need no attack. `values` is
     the true class's probability before and after. `arrays["perturbations"]` is on the [0, 1]
-    scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels.
+    scale, and `arrays["spectra"]` is its whole-image |DCT|, averaged over channels. If the
+    images are files, `arrays["files"]` names them.
     """
     measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)
     images, labels = measurement.sample(_CANDIDATES * checks.check_count("count", count))
@@ -99,6 +113,7 @@ def adversarial_gallery(
         arrays={
             "perturbations": perturbations,
             "spectra": np.abs(dct2(perturbations, None)).mean(axis=-1),
+            **_named(measurement, chosen),
         },
         name="adversarial_gallery",
         title="Adversarial examples",
@@ -114,9 +129,10 @@ def gallery(
     arrays: Mapping[str, np.ndarray] | None = None,
     **fields: Any,
 ) -> Result:
-    """The model's answer on each view. `pictures`, in [0, 1], are shown in place of some views."""
+    """The model's answer on each view. `pictures`, in bytes, are shown in place of some views."""
     verdicts = [measurement.runner.judge(view) for view in views.values()]
-    shown = {name: measurement.to_unit(view) for name, view in views.items()} | dict(pictures or {})
+    shown = {name: _as_bytes(measurement.to_unit(view)) for name, view in views.items()}
+    shown |= pictures or {}
     logits = np.stack([verdict.logits for verdict in verdicts], axis=1)
     answers = np.stack([verdict.answers for verdict in verdicts], axis=1)
     return Result(
@@ -125,7 +141,7 @@ def gallery(
         values=special.softmax(logits, axis=-1)[np.arange(len(labels)), :, labels],
         axes=[Axis("true class", measurement.names(labels)), Axis("view", list(views))],
         arrays={
-            "images": np.rint(255 * np.stack(list(shown.values()), 1).clip(0, 1)).astype("uint8"),
+            "images": np.stack(list(shown.values()), axis=1),
             "predictions": np.array([measurement.names(row) for row in answers]),
             "correct": answers == labels[:, None],
             **(arrays or {}),

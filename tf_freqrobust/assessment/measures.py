@@ -4,14 +4,17 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tf_freqrobust import analysis
 from tf_freqrobust.assessment.cost import Work
 from tf_freqrobust.assessment.subject import Subject
-from tf_freqrobust.attacks import PGD
+from tf_freqrobust.attacks import PGD, Triage
+from tf_freqrobust.errors import NotApplicable
 from tf_freqrobust.evaluation.adversarial import epsilon_curve, evaluate
 from tf_freqrobust.evaluation.corruptions import evaluate_corruptions
 from tf_freqrobust.evaluation.ood import evaluate_ood
-from tf_freqrobust.results import Result
+from tf_freqrobust.results import AdversarialResult, Result
 from tf_freqrobust.runner import Runner
 
 _COARSE_STEPS, _FINE_SIDE = 8, 64
@@ -55,9 +58,24 @@ def _clean(s: Subject) -> list[Result]:
     return [Result.from_counts(right, len(data), provenance={"data": data.provenance}, **fields)]
 
 
-def _adversarial(s: Subject, **changes: Any) -> list[Result]:
+def _adversarial(s: Subject, **changes: Any) -> list[AdversarialResult]:
     options = s.attack_options(attack=s.attack, checkpoint=s.checkpoint) | changes
-    return [evaluate(s.model, s.sample, allow_chance=True, **options)]
+    result = evaluate(s.model, s.sample, allow_chance=True, **options)
+    return [result.replace(at_chance=s.at_chance or result.at_chance)]
+
+
+def _confirmation(s: Subject) -> list[Result]:
+    """Triage on the images of "adversarial". What either attack broke is broken."""
+    earlier = s.attacked
+    if earlier is None:
+        raise NotApplicable("It checks adversarial, so add that to `measures`.")
+    same_images = dataclasses.replace(s, count=earlier.count)
+    (result,) = _adversarial(same_images, attack=Triage(), checkpoint=None)
+    attacked_as = np.array(result.attacked_as)
+    missed = result.robust & ~earlier.robust
+    attacked_as[missed] = -1 if earlier.attacked_as is None else earlier.attacked_as[missed]
+    robust = result.robust & earlier.robust
+    return [result.replace(name="adversarial_confirmed", robust=robust, attacked_as=attacked_as)]
 
 
 def _epsilon_curve(s: Subject) -> list[Result]:
@@ -134,10 +152,22 @@ def _one_class(s: Subject) -> str | None:
 
 def _galleries(s: Subject) -> list[Result]:
     options = s.options(bands=s.bands, seed=s.seed)
-    return [
-        analysis.band_gallery(s.model, s.data, count=s.count, **options),
-        analysis.adversarial_gallery(s.model, s.data, count=s.count, **s.attack_options()),
-    ]
+    return [analysis.band_gallery(s.model, s.data, count=s.count, **options), _attack_gallery(s)]
+
+
+def _attack_gallery(s: Subject) -> Result:
+    """Shows the images that the report lists as the most fragile, or else random ones."""
+    options = s.attack_options(count=s.count)
+    if s.attacked is None or not len(chosen := s.attacked.most_fragile(s.count)):
+        return analysis.adversarial_gallery(s.model, s.data, **options)
+    fragile = s.data.subset(s.attacked.count, s.seed).take(chosen)
+    gallery = analysis.adversarial_gallery(s.model, fragile, attack=s.attack, **options)
+    data = s.data.provenance  # They are no random subset.
+    return gallery.replace(
+        title="The most fragile images, attacked",
+        population=None,
+        provenance={**gallery.provenance, "data": data},
+    )
 
 
 def _grad_cam(s: Subject) -> list[Result]:
@@ -153,6 +183,7 @@ def _embedding(s: Subject, **changes: Any) -> list[Result]:
 MEASURES: dict[str, Measure] = {
     "clean": Measure(_clean, most=10000, by_default=False),
     "adversarial": Measure(_adversarial, Work(60, 30, 200), 400, least=30, most=10000),
+    "confirmation": Measure(_confirmation, Work(60, 30, 200), 400, 30, 10000, by_default=False),
     "bands": Measure(_bands, Work(240, 120, 8000), 90, light=Work(40, 8, 1200)),
     "vulnerability": Measure(
         _vulnerability, Work(640, 128, 2000), 150, least=10, light=Work(256, 128, 800)

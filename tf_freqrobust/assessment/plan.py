@@ -10,6 +10,7 @@ from tf_freqrobust.assessment.measures import MEASURES, Measure
 from tf_freqrobust.assessment.subject import Subject
 from tf_freqrobust.data.checks import check_choice, check_count
 from tf_freqrobust.errors import NotApplicable
+from tf_freqrobust.evaluation.adversarial import is_weak
 
 Size = int | Literal["all"]
 Samples = Size | Mapping[str, Size] | None
@@ -35,11 +36,20 @@ class Sample(NamedTuple):
 
 @dataclasses.dataclass
 class Plan:
-    """Each measure's sample, why others are left out, and which must not be."""
+    """Each measure's sample, why others are left out, which must not be, and the gate."""
 
     samples: dict[str, Sample]
     left_out: dict[str, str]
     asked_for: set[str]
+    fail_under: float | None = None
+
+    def add_gate(self, fail_under: float, subject: Subject) -> None:
+        """A weak attack's figure never passes, so Triage then confirms it."""
+        if "adversarial" not in self.samples:
+            raise ValueError("`fail_under` judges robust accuracy. Add adversarial to `measures`.")
+        self.fail_under = fail_under
+        if is_weak(subject.attack) and not subject.threat.restriction:
+            self.samples["confirmation"] = self.samples["adversarial"]
 
     def leave_out(self, name: str, reason: str) -> None:
         if name in self.asked_for:

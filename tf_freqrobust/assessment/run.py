@@ -15,11 +15,13 @@ from tf_freqrobust.assessment.subject import QUARTERS, Subject, as_source
 from tf_freqrobust.attacks import Attack, Triage
 from tf_freqrobust.corruptions import PublishedSet
 from tf_freqrobust.data import checks
-from tf_freqrobust.errors import NotApplicable
+from tf_freqrobust.errors import GateFailed, NotApplicable
 from tf_freqrobust.evaluation import sanity
+from tf_freqrobust.evaluation.adversarial import is_weak
 from tf_freqrobust.frequency import Band
+from tf_freqrobust.reporting.gate import Gate, judge
 from tf_freqrobust.reporting.publishing import publish, summary_with_remarks
-from tf_freqrobust.results import Result
+from tf_freqrobust.results import AdversarialResult, Result
 from tf_freqrobust.results.directory import PROGRESS_FILE, RunDirectory
 from tf_freqrobust.results.files import PathLike
 from tf_freqrobust.results.settings import Settings
@@ -47,6 +49,7 @@ def assess(
     corrupted_data: PublishedSet | None = None,
     seed: int = 0,
     allow_chance: bool = False,
+    fail_under: float | None = None,
     batch_size: int | None = None,
     verbose: bool = True,
 ) -> dict[str, Result]:
@@ -72,6 +75,8 @@ def assess(
         corrupted_data: For "corruptions": a published set. By default they are generated.
         seed: Decides all that is random.
         allow_chance: Goes on where clean accuracy is no better than chance.
+        fail_under: Raises `GateFailed`, after writing everything, if robust accuracy is below this
+            fraction or is known to overstate robustness.
         batch_size: The most images in one pass.
         verbose: Prints the plan, the progress and the summary.
 
@@ -82,6 +87,10 @@ def assess(
     1.0
     """
     _check(threat, attack, bands, restrict, epsilons)
+    if fail_under is not None and not 0 <= fail_under <= 1:
+        raise ValueError(
+            f"`fail_under` must be a fraction, such as 0.3 for 30%. Got {fail_under:g}."
+        )
     is_chief = distribute.is_chief()
     say = _printer(verbose and is_chief)
     opened: contextlib.AbstractContextManager[RunDirectory | None]
@@ -107,8 +116,12 @@ def assess(
         )
         if len(subject.data) < len(whole):
             say(f"The model was trained on {whole.name}, so only its held-out images are used.")
-        notes = exposure.notes(subject.data, trainings) + _check_chance(subject, allow_chance)
+        guessing = _check_chance(subject, allow_chance)
+        notes = exposure.notes(subject.data, trainings) + guessing
+        subject = dataclasses.replace(subject, at_chance=bool(guessing))
         plan = planning.make(subject, measures, samples, names_attack=attack is not None)
+        if fail_under is not None:
+            plan.add_gate(fail_under, subject)
         if directory and directory is not output_dir:
             chosen = {"measures": measures, "samples": samples, "attack": attack and repr(attack)}
             directory.claim(Settings(chosen | _identity(subject)))
@@ -203,14 +216,40 @@ def carry_out(
     _announce(subject, plan, notes, list(done), say)
     try:
         for name in [name for name in plan.samples if name not in done]:
+            subject = dataclasses.replace(subject, attacked=_attacked(done))
             if (results := _take(name, subject, plan, say)) is not None:
                 results = [result.replace(notes=[*notes, *result.notes]) for result in results]
                 done[name] = directory.finish(name, results) if directory else results
     except Exception:
         with contextlib.suppress(Exception):  # The first failure is the one to tell of.
-            _conclude(done, plan, directory, say)
+            _conclude(done, plan, directory, say, _gate(done, plan, subject, notes))
         raise
-    return _conclude(done, plan, directory, say)
+    gate = _gate(done, plan, subject, notes)
+    concluded = _conclude(done, plan, directory, say, gate)
+    if gate and not gate.passed:
+        raise GateFailed(str(gate))
+    if gate:
+        say(str(gate))
+    return concluded
+
+
+def _attacked(done: dict[str, list[Result]]) -> AdversarialResult | None:
+    return next((r for r in done.get("adversarial", ()) if isinstance(r, AdversarialResult)), None)
+
+
+def _gate(
+    done: dict[str, list[Result]], plan: Plan, subject: Subject, notes: Sequence[str]
+) -> Gate | None:
+    if plan.fail_under is None:
+        return None
+    run = {result.name: result for results in done.values() for result in results}
+    if attacked := _attacked(done):  # One that release 0.1.0 stored records neither.
+        at_chance = attacked.at_chance or subject.at_chance
+        run[attacked.name] = attacked.replace(
+            weak_attack=is_weak(subject.attack), at_chance=at_chance
+        )
+    saw_images = exposure.TRAINED_ON in notes or exposure.CHANGED in notes
+    return judge(run, plan.fail_under, saw_images)
 
 
 def _announce(s: Subject, plan: Plan, notes: Sequence[str], done: list[str], say: Say) -> None:
@@ -243,7 +282,11 @@ def _take(name: str, subject: Subject, plan: Plan, say: Say) -> Sequence[Result]
 
 
 def _conclude(
-    done: dict[str, list[Result]], plan: Plan, directory: RunDirectory | None, say: Say
+    done: dict[str, list[Result]],
+    plan: Plan,
+    directory: RunDirectory | None,
+    say: Say,
+    gate: Gate | None,
 ) -> dict[str, Result]:
     """Each result records what was left out, so that any report of it can say so."""
     results = {r.name: r for name in plan.samples for r in done.get(name, ())}
@@ -254,7 +297,7 @@ def _conclude(
             if directory and directory.writes:
                 results[name].save(directory.path)
     if directory and directory.writes:
-        say(publish(directory))
+        say(publish(directory, gate=gate))
     elif results:
         say(f"\n{summary_with_remarks({'': results})}")
     return results

@@ -13,6 +13,7 @@ from tf_freqrobust.data import Source, streaming
 from tf_freqrobust.data.checks import ValueRange
 from tf_freqrobust.evaluation import sanity
 from tf_freqrobust.frequency import Band
+from tf_freqrobust.results import AdversarialResult
 from tf_freqrobust.runner import Runner
 from tf_freqrobust.threat import Threat
 from tf_freqrobust.training import exposure
@@ -29,6 +30,8 @@ class Subject:
         count: How many images the measure should take. It may be more than there are.
         light: Whether it should take its lighter form.
         checkpoint: The file that keeps the progress of "adversarial".
+        at_chance: Whether the first check found that the model only guesses.
+        attacked: The result of "adversarial", once that is measured.
     """
 
     model: Any
@@ -46,6 +49,8 @@ class Subject:
     count: int = 1
     light: bool = False
     checkpoint: Path | None = None
+    at_chance: bool = False
+    attacked: AdversarialResult | None = None
 
     @property
     def sample(self) -> Source:

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tf_freqrobust.attacks import PGD, Attack, Triage
+from tf_freqrobust.attacks import PGD, Attack, AutoAttack, Triage
 from tf_freqrobust.attacks.search import Ledger
-from tf_freqrobust.data import checks
+from tf_freqrobust.data import Source, checks
 from tf_freqrobust.evaluation import sanity
 from tf_freqrobust.evaluation.measurement import AttackMeasurement
 from tf_freqrobust.evaluation.progress import Progress
@@ -101,12 +101,34 @@ def evaluate(
         labels=tally.labels,
         correct=tally.correct,
         robust=tally.robust,
+        predicted=tally.predicted,
+        attacked_as=tally.attacked_as,
+        confidence=tally.confidence,
+        at_chance=bool(sanity.find_chance(tally.answers, measurement.runner.classes)),
+        weak_attack=is_weak(attack),
         stages=[Stage(name, *counts) for name, counts in tally.ledger.stages.items()],
         class_names=measurement.class_names,
         in_band_energy=tally.in_band_energy,
         loss=", ".join(tally.ledger.losses) or None,
+        **_whereabouts(data),
         **record,
     )
+
+
+def is_weak(attack: Attack) -> bool:
+    """Whether it is less than Triage or AutoAttack, the two whose figures can be relied on."""
+    return not (
+        isinstance(attack, AutoAttack) or (isinstance(attack, Triage) and attack.effort >= 1)
+    )
+
+
+def _whereabouts(data: Any) -> dict[str, Any]:
+    """Each image's file, and its row in the data as that was loaded."""
+    if not isinstance(data, Source):
+        return {}
+    # A source that holds no other pictures is the whole data, or `cached` has renumbered its rows.
+    is_in_order = np.array_equal(data.rows, np.arange(len(data.pictures)))
+    return {"files": data.files(), "source_rows": None if is_in_order else data.rows}
 
 
 def epsilon_curve(

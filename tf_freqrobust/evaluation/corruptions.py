@@ -18,6 +18,7 @@ from tf_freqrobust.results import Axis, Result
 from tf_freqrobust.runner import Model, Runner, RunnerOptions
 
 IMAGENET_IMAGES, IMAGENET_CLASSES = 50_000, 1000
+_GENERATED = "The corruptions were generated. Do not compare with figures on a published set."
 
 Case = tuple[str, int]
 
@@ -135,7 +136,7 @@ def _measure_generated(runner: Runner, data: Any, cases: list[Case], seed: int) 
     return _Measured(
         tallies,
         setting=f"generated corruptions, with the settings for {table} px",
-        notes=["The corruptions were generated. Do not compare with figures on a published set."],
+        notes=[_GENERATED],
         provenance={"origin": "generated", "table": table, "seed": seed, "data": describe(data)[2]},
     )
 
@@ -226,5 +227,6 @@ def _result(
         summary=summary,
         setting=setting,
         notes=notes,
+        information=[_GENERATED, *runner.notes],
         provenance=measured.provenance | {"complete": complete, "value_range": runner.value_range},
     )

@@ -43,6 +43,7 @@ class Measurement:
         self.low, self.span = value_range[0], value_range[1] - value_range[0]
         self.count = 0
         self.notes: list[str] = []
+        self.sampled_files: list[str] | None = None
         self._at_chance = at_chance
         self._population: int | None = None
         # A published set of corruptions is measured without clean data.
@@ -73,6 +74,8 @@ class Measurement:
         images, labels, self._data_record = draw(
             self.data, count, self.runner.value_range, self.seed
         )
+        if isinstance(self.data, Source):
+            self.sampled_files = self.data.subset(count, self.seed).files()
         self.runner.examine(images)
         sanity.check_class_names(self.data, self.runner.classes)
         self.count = len(images)
@@ -114,6 +117,7 @@ class Measurement:
             "count": self.count,
             "population": self._population,
             "notes": [*self.runner.notes, *dict.fromkeys(self.notes)],
+            "information": self.runner.notes,
             "provenance": self.settings | settings,
         }
 
@@ -208,6 +212,7 @@ class AttackMeasurement(Measurement):
             "setting": f"{self.threat}; {self.attack}",
             "restriction": "; ".join(filter(None, restrictions)) or None,
             "notes": [*self.runner.notes, *self.plan.notes, *dict.fromkeys(self.notes)],
+            "information": [*self.runner.notes, *filter(None, [self.runner.gradient.repair])],
         }
 
 

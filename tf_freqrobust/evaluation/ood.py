@@ -68,7 +68,7 @@ def evaluate_ood(
     answers = (part.tolist() for part in (inside.labels, inside.correct, inside.predicted))
     measurement.baseline(sanity.Answers(*answers))
     outside = _score(runner, runner.batches(ood_data, "Unknown classes", labelled=False), inside)
-    notes = list(runner.notes)
+    notes, information = list(runner.notes), list(runner.notes)
 
     # A single output z stands for the logits 0 and z. Its confidence is |z|, not max(0, z).
     single = runner.examination.columns == 1
@@ -90,6 +90,7 @@ def evaluate_ood(
     if classifier.probabilities and classifier.head is None and not single:
         values[1] = in_scores[1] = out_scores[1] = np.nan
         notes.append("Probabilities do not give the logits back, so there is no maximum logit.")
+        information.append(notes[-1])
 
     unknown = origins["ood_data"]
     drawn = f" drawn at random from {unknown['subset']['of']:,}" if "subset" in unknown else ""
@@ -108,6 +109,7 @@ def evaluate_ood(
             "in-distribution is the positive class, except in AUPR out"
         ),
         notes=notes,
+        information=information,
         provenance={**origins, "ood_count": len(outside.correct), "value_range": value_range},
     )
 

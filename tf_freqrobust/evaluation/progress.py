@@ -17,7 +17,7 @@ from tf_freqrobust.results.files import PathLike, write_atomically
 from tf_freqrobust.runner import attributes
 
 FORMAT_VERSION = 1
-_VERDICTS = ("labels", "predicted", "correct", "robust")
+_VERDICTS = ("labels", "predicted", "correct", "robust", "attacked_as", "confidence")
 
 Pool = tuple[int, np.ndarray, np.ndarray]
 
@@ -115,6 +115,9 @@ class Progress:
                 f"{path} is not an evaluation's progress in format {FORMAT_VERSION}. "
                 "Name another file, or upgrade tf_freqrobust if a later release wrote it."
             )
+        # Release 0.1.0 did not keep these two.
+        arrays.setdefault("attacked_as", np.full(len(arrays["labels"]), -1))
+        arrays.setdefault("confidence", np.full(len(arrays["labels"]), np.nan))
         verdicts = {name: arrays[name] for name in _VERDICTS}
         self.tally = Tally(**verdicts, ledger=Ledger(**header["ledger"]), sums=header["sums"])
         self._stored = {name: header[name] for name in self._digests if name in header}

@@ -7,13 +7,8 @@ import numpy as np
 
 from tf_freqrobust.data import streaming
 from tf_freqrobust.errors import AtChance
-from tf_freqrobust.results import wilson_interval
+from tf_freqrobust.results import chance
 from tf_freqrobust.runner import Runner, Verdicts
-
-_ENOUGH_TO_TELL = 50
-_FAIR_CLASS_SIZE = 10
-# One class for every image is plain to see, so it takes fewer: in all, and outside the commonest.
-_ENOUGH_IF_CONSTANT, _OTHERS_IF_CONSTANT = 20, 5
 
 
 @dataclasses.dataclass
@@ -75,46 +70,5 @@ def find_chance(answers: Answers, classes: int) -> str | None:
     >>> find_chance(Answers([0] * 80 + [1] * 20, [True] * 80 + [False] * 20, [0] * 100), 2)[:60]
     'The model gives all 100 images the same class, so its mean a'
     """
-    labels, correct = np.array(answers.labels), np.array(answers.correct)
-    predicted, count = np.array(answers.predicted), len(labels)
-    is_constant = len(set(answers.predicted)) == 1 and count >= _ENOUGH_IF_CONSTANT
-    if is_constant and _outside_commonest(labels) >= _OTHERS_IF_CONSTANT:
-        present = np.unique(labels)
-        return (
-            f"The model gives all {count:,} images the same class, so its mean accuracy per class "
-            f"is {np.mean(present == predicted[0]):.1%}, and chance is {1 / len(present):.1%}."
-        )
-    if finding := _near_chance(labels, correct, 1 / classes):
-        return finding
-    # Data may hold only a few of the model's classes. Does the model tell those few apart?
-    among = np.isin(predicted, labels)
-    labels, correct, predicted = labels[among], correct[among], predicted[among]
-    if _outside_commonest(labels) < _FAIR_CLASS_SIZE:
-        return None
-    shares = np.bincount(predicted, minlength=labels.max() + 1) / len(predicted)
-    blind = np.average(shares[labels], weights=_weights(labels))
-    return _near_chance(labels, correct, float(blind))
-
-
-def _outside_commonest(labels: np.ndarray) -> int:
-    return len(labels) - int(np.bincount(labels, minlength=1).max())
-
-
-def _weights(labels: np.ndarray) -> np.ndarray:
-    """Each class weighs the same, but for those with too few images to say much."""
-    return np.minimum(1, _FAIR_CLASS_SIZE / np.bincount(labels)[labels])
-
-
-def _near_chance(labels: np.ndarray, correct: np.ndarray, chance: float) -> str | None:
-    if len(labels) < _ENOUGH_TO_TELL:
-        return None
-    weights = _weights(labels)
-    accuracy = min(1.0, np.average(correct, weights=weights))
-    effective_count = weights.sum() ** 2 / np.square(weights).sum()
-    low, high = wilson_interval(accuracy * effective_count, effective_count)
-    if low > chance + min(chance, 0.05) or high >= chance + (1 - chance) / 3:
-        return None
-    return (
-        f"Mean clean accuracy per class is {accuracy:.1%} on {len(labels):,} images, and chance is "
-        f"{chance:.1%}."
-    )
+    labels, correct, predicted = map(np.array, (answers.labels, answers.correct, answers.predicted))
+    return chance.find(labels, correct, predicted, classes)

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+from scipy import special
 
 from tf_freqrobust.attacks.search import Ledger, Search
 from tf_freqrobust.backend import Tensor
@@ -14,12 +15,14 @@ from tf_freqrobust.threat.rows import dot
 
 @dataclasses.dataclass
 class Tally:
-    """Four numbers for each example, and a few in all."""
+    """A few numbers for each example, and a few in all. `AdversarialResult` explains them."""
 
     labels: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "int32"))
     predicted: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "int32"))
     correct: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "bool"))
     robust: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "bool"))
+    attacked_as: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "int32"))
+    confidence: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "float32"))
     ledger: Ledger = dataclasses.field(default_factory=Ledger)
     sums: dict[str, float] = dataclasses.field(
         default_factory=lambda: {"in_band": 0.0, "energy": 0.0, "right_draws": 0.0}
@@ -30,6 +33,11 @@ class Tally:
         self.correct = np.concatenate([self.correct, search.correct])
         self.robust = np.concatenate([self.robust, ~search.broken])
         self.predicted = np.concatenate([self.predicted, search.verdicts.answers.clip(0)])
+        self.attacked_as = np.concatenate([self.attacked_as, search.adversarial_answers])
+        with np.errstate(invalid="ignore"):  # An output of NaN or infinity has no confidence.
+            probabilities = special.softmax(search.verdicts.logits, axis=1)
+        confidence = probabilities[np.arange(len(search.labels)), search.labels]
+        self.confidence = np.concatenate([self.confidence, confidence])
         band = search.geometry.support
         is_everything = isinstance(band, projectors.ZigzagProjector) and np.all(band.kept)
         if band is not None and not is_everything:

@@ -13,10 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.image import AxesImage
+from PIL import Image
 
 from tf_freqrobust.results import Result
 
 WIDTH = 9.0
+_DRAWN_SIDE = 256
 INK, GREY = "#1d2433", "#667085"
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
@@ -73,6 +75,17 @@ def colours(count: int) -> list[Any]:
     if count <= len(_COLOURS):
         return list(_COLOURS[:count])
     return list(matplotlib.colormaps["turbo"](np.linspace(0.05, 0.95, count)))
+
+
+def shrunk(picture: np.ndarray) -> np.ndarray:
+    """A picture or a map as float32, averaged in blocks down to about the size that is drawn.
+
+    Matplotlib would keep several copies of each at its full size.
+    """
+    factor = max(1, max(picture.shape[:2]) // _DRAWN_SIDE)
+    planes = np.moveaxis(np.atleast_3d(picture), -1, 0)
+    small = [np.asarray(Image.fromarray(p.astype("float32")).reduce(factor)) for p in planes]
+    return np.stack(small, axis=-1) if picture.ndim == 3 else small[0]
 
 
 def wrapped(text: str, width: int = 24) -> str:

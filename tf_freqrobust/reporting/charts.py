@@ -1,5 +1,6 @@
 """Bars, lines and grids: the figures that need to know nothing about frequencies."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -114,10 +115,43 @@ def draw_lines(
     result = first(measure)
     if all(isinstance(label, int) for label in result.axes[0].labels):
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    if text.runs_over_levels(result):
+        _level_ticks(axes, measure)
     axes.set_xlabel(result.axes[0].name)
     entries += _baselines(axes, measure)
     canvas.value_axis(axes, result, log)
     return entries
+
+
+def _level_ticks(axes: Axes, measure: ByRun) -> None:
+    """Ticks at round numbers of 255ths."""
+    most = max(max(result.axes[0].labels) for result in measure.values())
+    levels = ticker.MaxNLocator(8, steps=[1, 2, 4, 5, 10]).tick_values(0, 255 * most)
+    ticks = [level / 255 for level in levels if 0 <= level <= 255.01 * most]
+    axes.set_xticks(ticks, list(map(text.levels, ticks)))
+
+
+def tradeoff(figure: Figure, measure: ByRun) -> None:
+    """Each run's accuracy under attack against its clean accuracy."""
+    figure.set_size_inches(0.75 * canvas.WIDTH, 3.6)
+    axes, entries = figure.add_subplot(), []
+    styles = zip(canvas.colours(len(measure)), itertools.cycle("osD^v"))
+    for (run, result), (colour, marker) in zip(measure.items(), styles, strict=False):
+        assert result.interval is not None
+        clean, attacked = result.values
+        axes.hlines(attacked, *result.interval[0], color=colour, linewidth=1.1)
+        axes.vlines(clean, *result.interval[1], color=colour, linewidth=1.1)
+        entries.append((axes.plot(clean, attacked, marker, color=colour, ms=7)[0], run))
+    result = first(measure)
+    axes.margins(0.15)
+    axes.set_ylim(bottom=-0.02 * axes.get_ylim()[1])
+    axes.set_xlabel("clean accuracy")
+    axes.set_ylabel("accuracy under attack" if result.restriction else "robust accuracy")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(canvas.value_ticks(result))
+    axes.grid()
+    canvas.legend(axes, entries)
 
 
 def _baselines(axes: Axes, measure: ByRun) -> list[tuple[Any, str]]:

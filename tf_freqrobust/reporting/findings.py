@@ -1,13 +1,23 @@
 """What the results say, in plain words. Nothing is ranked unless the intervals separate."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tf_freqrobust.reporting import headlines
-from tf_freqrobust.reporting.runs import ByRun, Run, Runs, data_name, first, measures, share_data
+from tf_freqrobust.reporting.runs import (
+    ByRun,
+    Run,
+    Runs,
+    data_name,
+    first,
+    listed,
+    measures,
+    share_data,
+    share_setting,
+)
 from tf_freqrobust.results import Result, text
 
 
@@ -19,55 +29,82 @@ class Finding(NamedTuple):
 
 
 def compare(runs: Runs) -> list[Finding]:
-    """Which run leads under attack, and each run's weakest band."""
-    found = [_leader(measure) for measure in measures(runs, "adversarial") if len(measure) > 1]
-    for label, run in runs.items():
-        for result in run.values():
-            if result.kind == "bands":
-                for lead, detail in weakest_band(result, briefly=True):
-                    found.append(Finding(f"{label}: {lead}", detail))
+    """The weakest band of each run. Runs that have the same one share a finding."""
+    found = []
+    for measure in measures(runs, "bands"):
+        sharing: dict[str, list[str]] = {}
+        for label, result in measure.items():
+            for lead, _ in weakest_band(result):
+                sharing.setdefault(lead, []).append(label)
+        for lead, labels in sharing.items():
+            lowest = [
+                f"{measure[run].format(measure[run].values.min())} of {run}" for run in labels
+            ]
+            detail = f"The most harmful band leaves {listed(lowest)}."
+            found.append(
+                Finding(lead if len(labels) == len(runs) else f"{listed(labels)}: {lead}", detail)
+            )
     return found
 
 
 def cautions(runs: Runs) -> list[str]:
-    """What the checks found, each once, and where one result contradicts another."""
-    sources: dict[str, list[tuple[str, str]]] = {}
-    for label, run in runs.items():
-        noted = [(result.heading, note) for result in run.values() for note in result.notes]
-        for heading, note in [*noted, *_contradictions(run)]:
-            sources.setdefault(note, []).append((label, heading))
-    found = []
-    for note, places in sources.items():
-        labels, headings = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
-        # A note that several results carry is about the model, and needs no heading.
-        about = headings if len(headings) == 1 else []
-        if len(labels) < len(runs):
-            about = [_listed(labels), *about]
-        found.append(f"{', '.join(about)}: {note}" if about else note)
+    """The warnings, each once, and where results contradict each other or do not compare."""
+    found = _gathered(runs, _warnings)
     differing: dict[str, list[str]] = {}
     for measure in measures(runs):
-        if difference := _difference(measure):
+        if reason := difference(measure):
             if not share_data(measure.values()):
                 names = (f"{run}: {data_name(result)}" for run, result in measure.items())
-                difference += f" ({'; '.join(names)})"
-            differing.setdefault(difference, []).append(first(measure).heading)
+                reason += f" ({'; '.join(names)})"
+            differing.setdefault(reason, []).append(first(measure).heading)
     found += [
-        f"{', '.join(headings)}: the runs were measured {difference}, so their figures do not"
+        f"{', '.join(headings)}: the runs were measured {reason}, so their figures do not"
         " compare directly."
-        for difference, headings in differing.items()
+        for reason, headings in differing.items()
     ]
     return found
 
 
+def information(runs: Runs) -> list[str]:
+    """The notes that need not worry anyone, each once."""
+    return _gathered(
+        runs, lambda run: (("", r.in_words(note)) for r in run.values() for note in r.information)
+    )
+
+
 def left_out(runs: Runs) -> list[str]:
     """The measures that a default run did not take, each with its reason."""
-    lines = (
-        f"{label}, {name}: {reason}" if len(runs) > 1 else f"{name}: {reason}"
-        for label, run in runs.items()
-        for result in run.values()
-        for name, reason in result.provenance.get("left_out", {}).items()
-    )
-    return list(dict.fromkeys(lines))
+
+    def reasons(run: Run) -> Iterator[tuple[str, str]]:
+        for result in run.values():
+            for name, reason in result.provenance.get("left_out", {}).items():
+                yield "", f"{name}: {reason}"
+
+    return _gathered(runs, reasons)
+
+
+def _warnings(run: Run) -> Iterator[tuple[str, str]]:
+    for result in run.values():
+        for note in result.warnings:
+            yield result.heading, result.in_words(note)
+    yield from _contradictions(run)
+
+
+def _gathered(runs: Runs, sentences: Callable[[Run], Iterable[tuple[str, str]]]) -> list[str]:
+    """Each sentence once, after the runs and the heading that it is about, unless that is all."""
+    sources: dict[str, list[tuple[str, str]]] = {}
+    for label, run in runs.items():
+        for heading, sentence in sentences(run):
+            sources.setdefault(sentence, []).append((label, heading))
+    found = []
+    for sentence, places in sources.items():
+        labels, headings = (list(dict.fromkeys(names)) for names in zip(*places, strict=True))
+        # A note that several results carry is about the model, and needs no heading.
+        about = headings if len(headings) == 1 and headings[0] else []
+        if len(labels) < len(runs):
+            about = [listed(labels), *about]
+        found.append(f"{', '.join(about)}: {sentence}" if about else sentence)
+    return found
 
 
 def caveat(result: Result) -> str:
@@ -89,40 +126,37 @@ def _lowest_apart(intervals: np.ndarray) -> list[int]:
     return sorted(order[: next(sizes, 0)].tolist())
 
 
-def _difference(measure: ByRun) -> str | None:
+def difference(measure: ByRun) -> str | None:
     """Why the runs' figures do not compare, if they do not."""
     if not share_data(measure.values()):
         return "on different or differently resized data"
-    if len({result.setting for result in measure.values()}) > 1:
+    if not share_setting(measure.values()):
         return "under different settings"
     return None
 
 
-def _figure(result: Result, index: int) -> str:
+def figure(result: Result, index: int) -> str:
     """A value with its interval."""
     assert result.interval is not None
     bounds = text.span(result, result.interval[index])
     return f"{result.format(result.values[index])} (95% interval {bounds})"
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def _named(result: Result, indices: Sequence[int]) -> str:
     """Labels in words, with consecutive frequencies joined into ranges."""
     labels = [result.axes[0].labels[index] for index in indices]
     if isinstance(labels[0], str):
-        return _listed(labels)
+        return listed(labels)
     stretches = [list(g) for _, g in itertools.groupby(enumerate(labels), lambda p: p[1] - p[0])]
-    return _listed([f"{s[0][1]}-{s[-1][1]}" if len(s) > 1 else f"{s[0][1]}" for s in stretches])
+    return listed([f"{s[0][1]}-{s[-1][1]}" if len(s) > 1 else f"{s[0][1]}" for s in stretches])
 
 
 def adversarial(result: Result) -> Iterator[Finding]:
     clean, attacked = map(result.format, result.values)
+    setting = f": {result.in_words(result.setting)}" if result.setting else ""
     detail = (
-        f"On {result.sample}, the model is right on {_figure(result, 0)} as they are, and on"
-        f" {_figure(result, 1)} under attack{f': {result.setting}' if result.setting else ''}."
+        f"On {result.sample}, the model is right on {figure(result, 0)} as they are, and on"
+        f" {figure(result, 1)} under attack{setting}."
     )
     if result.lacks_gradient:
         lead = f"{str(result.restriction).capitalize()}: accuracy under attack is {attacked}."
@@ -138,15 +172,11 @@ def adversarial(result: Result) -> Iterator[Finding]:
         yield Finding(f"An attack takes accuracy from {clean} to {attacked}.", detail)
 
 
-def weakest_band(result: Result, briefly: bool = False) -> Iterator[Finding]:
+def weakest_band(result: Result) -> Iterator[Finding]:
     if result.interval is None or len(result.values) < 2:
         return
     one, many = ("band", "bands") if result.kind == "bands" else ("frequency", "frequencies")
     again = "first_threat" in result.provenance
-    conditions = "" if briefly and not again else f": {result.conditions}"
-    where = f"Measured with the {result.restriction}{conditions}."
-    if result.lacks_gradient:
-        where = f"Measured: {result.restriction}{conditions}. {caveat(result)}"
     opening = "At a smaller epsilon, " if again else ""
     weakest = _lowest_apart(result.interval)
     within = result.format(result.values[weakest].max(initial=0))
@@ -157,43 +187,49 @@ def weakest_band(result: Result, briefly: bool = False) -> Iterator[Finding]:
     elif len(weakest) == 1:
         lead = f"the weakest {one} is {_named(result, weakest)}."
         detail = (
-            f"An attack there leaves {_figure(result, weakest[0])}, against at least"
-            f" {rest} in any other."
+            f"An attack held to that {one} leaves {figure(result, weakest[0])}, against at"
+            f" least {rest} in any other."
         )
     elif weakest:
         lead = f"the weakest {many} are {_named(result, weakest)}."
         detail = (
-            f"An attack on any of them leaves at most {within}, against at least {rest} elsewhere."
-            " The intervals do not single out one of them."
+            f"An attack held to any of them leaves at most {within}, against at least {rest}"
+            " elsewhere. The intervals do not single out one of them."
         )
     else:
         lead = f"no {one} stands out as the weakest."
-        detail = f"Accuracy runs from {spread}, but the 95% intervals overlap."
+        detail = f"An attack held to one {one} leaves {spread}, but the 95% intervals overlap."
         safest = int(result.values.argmax())
         weaker = np.flatnonzero(result.interval[:, 1] < result.interval[safest, 0]).tolist()
         if weaker:
             detail += f" Clearly weaker than the safest {one}: {_named(result, weaker)}."
-    if weakest and not briefly and "radial" not in str(result.axes[0].labels):
+    if (
+        weakest
+        and result.kind == "bands"
+        and not again
+        and "radial" not in str(result.axes[0].labels)
+    ):
         detail += " Frequencies run from 0, the coarsest patterns, to 63, the finest."
+    if again:
+        detail += f" Measured at {result.budget}."
+    if result.lacks_gradient:
+        detail += f" {caveat(result)}"
     lead = opening + lead
-    yield Finding(lead[0].upper() + lead[1:], f"{detail} {where}")
+    yield Finding(lead[0].upper() + lead[1:], detail)
 
 
 def corruptions(result: Result) -> Iterator[Finding]:
-    errors = np.nanmean(result.values, axis=1)
+    accuracies = 1 - np.nanmean(result.values, axis=1)
     worst = [
-        f"{str(result.axes[0].labels[i]).replace('_', ' ')} ({result.format(errors[i])})"
-        for i in np.argsort(-errors, kind="stable")[:3]
+        f"{str(result.axes[0].labels[i]).replace('_', ' ')} ({result.format(accuracies[i])})"
+        for i in np.argsort(accuracies, kind="stable")[:3]
     ]
-    mean = result.format(np.nanmean(result.values))
-    clean = "" if result.baseline is None else f", against {result.format(result.baseline)} without"
-    detail = f"The highest errors, averaged over severities, come from {_listed(worst)}."
+    mean = result.format(1 - np.nanmean(result.values))
+    clean = "" if result.baseline is None else f" from {result.format(1 - result.baseline)}"
+    detail = f"On {result.sample}, averaged over severities, it is lowest with {listed(worst)}."
     if "mCE" in result.summary:
         detail += f" The mCE is {result.format(result.summary['mCE'])}."
-    yield Finding(
-        f"Error averages {mean} with corruptions{clean}.",
-        f"{detail} Measured: {result.conditions}.",
-    )
+    yield Finding(f"Corruptions take accuracy{clean} to {mean}.", detail)
 
 
 def ood(result: Result) -> Iterator[Finding]:
@@ -214,8 +250,8 @@ def amplitude_phase(result: Result) -> Iterator[Finding]:
     }
     yield Finding(
         leads.get(tuple(lowest), "Neither phase nor amplitude clearly decides the model's answer."),
-        f"Mixed with an image of another class, {_figure(result, 0)} stay right with their own"
-        f" phase, and {_figure(result, 1)} with their own amplitude. Measured on {result.sample}.",
+        f"Mixed with an image of another class, {figure(result, 0)} stay right with their own"
+        f" phase, and {figure(result, 1)} with their own amplitude. Measured on {result.sample}.",
     )
 
 
@@ -236,29 +272,8 @@ def history(result: Result) -> Iterator[Finding]:
     if reached:
         yield Finding(
             lead.format(epoch, epochs[-1]),
-            f"Its accuracy was {_listed(reached)}. Validation: {result.conditions}.",
+            f"Its accuracy was {listed(reached)}. Validation: {result.conditions}.",
         )
-
-
-def _leader(measure: ByRun) -> Finding:
-    result = first(measure)
-    attack = "attack" if result.lacks_gradient else "a restricted attack"
-    subject = f"accuracy under {attack} ({result.restriction})"
-    subject = subject if result.restriction else "robust accuracy"
-    ranked = sorted(measure, key=lambda run: -measure[run].values[1])
-    detail = "; ".join(f"{run}: {_figure(measure[run], 1)}" for run in ranked) + "."
-    if result.restriction:
-        detail += f" {caveat(result)}"
-    if difference := _difference(measure):
-        return Finding(f"The runs' {subject} was measured {difference}.", detail)
-    # Negated, the leaders are the lowest.
-    bounds = np.array([measure[run].interval[1] for run in ranked])  # type: ignore[index]
-    leaders = _lowest_apart(-bounds[:, ::-1])
-    if not leaders:
-        return Finding(f"No run clearly leads in {subject}: the intervals overlap.", detail)
-    names = _listed([ranked[index] for index in leaders])
-    verb = "has" if len(leaders) == 1 else "share"
-    return Finding(f"{names} {verb} the highest {subject}.", detail)
 
 
 def _contradictions(run: Run) -> Iterator[tuple[str, str]]:

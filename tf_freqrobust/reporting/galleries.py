@@ -20,19 +20,22 @@ _WRONG = "#b42318"
 def views(figure: Figure, measure: ByRun) -> None:
     """Each image in each of its views, over the model's answer."""
     result = first(measure)
-    _sheet(figure, result, result.axes[1].labels, _answered(result, result.arrays["images"] / 255))
+    _sheet(figure, result, result.axes[1].labels, _answered(result, _pictures(result)))
 
 
 def adversarial(figure: Figure, measure: ByRun) -> None:
     """Each image before and after the attack, the perturbation, and its spectrum."""
     result = first(measure)
-    rows = _answered(result, result.arrays["images"] / 255)
+    rows = _answered(result, _pictures(result))
     changes = zip(rows, result.arrays["perturbations"], result.arrays["spectra"], strict=True)
     for row, perturbation, spectrum in changes:
         largest = np.abs(perturbation).max()
         gain = 0.5 / largest if largest else 1
         words = f"{gain:.3g} times" if largest else "unchanged"
-        row.append((0.5 + gain * perturbation, words, False))
+        # Averaging would turn its fine pattern into grey, so a large one is sampled.
+        step = max(1, len(perturbation) // len(row[0][0]))
+        row.append((0.5 + gain * perturbation[::step, ::step], words, False))
+        spectrum = canvas.shrunk(spectrum)
         # A few coefficients would otherwise take all of the colours.
         row.append((_coloured(spectrum / (np.quantile(spectrum, 0.995) or 1)), "", False))
     _sheet(figure, result, [*result.axes[1].labels, "perturbation", "its spectrum"], rows)
@@ -41,7 +44,7 @@ def adversarial(figure: Figure, measure: ByRun) -> None:
 def grad_cam(figure: Figure, measure: ByRun) -> None:
     """Each view of each image under its class activation map."""
     result = first(measure)
-    images, maps = result.arrays["images"] / 255, result.arrays["maps"]
+    images, maps = _pictures(result), _shrunk(result.arrays["maps"])
     zoom = (1, 1, *np.divide(images.shape[2:4], maps.shape[2:]))
     maps = ndimage.zoom(maps, zoom, order=1, mode="nearest", grid_mode=True)
     rows = _answered(result, 0.5 * images + 0.5 * _coloured(maps))
@@ -53,12 +56,20 @@ def grad_cam(figure: Figure, measure: ByRun) -> None:
 def templates(figure: Figure, measure: ByRun) -> None:
     """An image seen through the four templates of each frequency, over its sum under each."""
     result = first(measure)
-    masked = result.arrays["templates"][..., None] * result.arrays["image"][..., None]
+    masked = _shrunk(result.arrays["templates"] * result.arrays["image"])[..., None]
     rows = [
         [(picture, result.format(value), False) for picture, value in zip(*row, strict=True)]
         for row in zip(masked, result.values, strict=True)
     ]
     _sheet(figure, result, result.axes[1].labels, rows)
+
+
+def _shrunk(rows: np.ndarray) -> np.ndarray:
+    return np.array([[canvas.shrunk(picture) for picture in row] for row in rows])
+
+
+def _pictures(result: Result) -> np.ndarray:
+    return _shrunk(result.arrays["images"]) / 255
 
 
 def _coloured(heat: np.ndarray) -> np.ndarray:

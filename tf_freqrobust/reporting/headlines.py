@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_freqrobust.results import Result, text
+from tf_freqrobust.results import AdversarialResult, Result, text
 
 
 class Tile(NamedTuple):
@@ -23,15 +23,21 @@ def attack_columns(result: Result) -> dict[str, float]:
 
 
 def attack_tiles(result: Result) -> Iterator[Tile]:
-    assert result.interval is not None
+    assert isinstance(result, AdversarialResult)
     clean, attacked = (
         f"{text.span(result, pair)} (95%\N{NO-BREAK SPACE}interval)" for pair in result.interval
     )
-    details = [attacked, result.setting, result.sample]
+    name = result.heading
+    details = [attacked, ", ".join(filter(None, [result.budget, result.attack])) or result.setting]
     if result.restriction:
         details.insert(0, "This overstates robustness.")
+    elif result.at_chance:
+        name = "Accuracy under attack"
+        details.insert(0, "The model only guesses.")
+    elif result.weak_attack:
+        name = "Accuracy under a weak attack"
     yield Tile("Clean accuracy", result.format(result.values[0]), [clean, result.sample])
-    yield Tile(result.heading, result.format(result.values[1]), details)
+    yield Tile(name, result.format(result.values[1]), details)
 
 
 def band_columns(result: Result) -> dict[str, float]:
@@ -46,8 +52,9 @@ def corruption_columns(result: Result) -> dict[str, float]:
 
 
 def corruption_tiles(result: Result) -> Iterator[Tile]:
-    mean = result.format(np.nanmean(result.values))
-    yield Tile("Error with corruptions", mean, ["lower is better", result.sample])
+    mean = result.format(1 - np.nanmean(result.values))
+    cases = f"the mean of {result.values.size} cases"
+    yield Tile("Accuracy with corruptions", mean, [cases, result.sample])
 
 
 def auroc(result: Result) -> float:
@@ -57,4 +64,4 @@ def auroc(result: Result) -> float:
 
 def ood_tiles(result: Result) -> Iterator[Tile]:
     area = result.format(auroc(result))
-    yield Tile("Unknown classes", area, ["AUROC; 50% is guessing", result.sample])
+    yield Tile("Unknown classes detected", area, ["AUROC; 50% is guessing", result.sample])

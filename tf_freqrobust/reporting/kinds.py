@@ -58,7 +58,7 @@ KINDS: dict[str, Kind] = {
     "epsilon_curve": Kind(
         ATTACKS,
         charts.lines,
-        "Accuracy as the attacker's budget grows, on a scale where pixels run from 0 to 1. The"
+        "Accuracy as the attacker's budget grows. Under L-inf, 1/255 is one grey level. The"
         " later the line falls, the more robust the model. Shading is the 95% interval.",
     ),
     "bands": Kind(
@@ -150,8 +150,7 @@ KINDS: dict[str, Kind] = {
         galleries.adversarial,
         "Each row is an image, named by its true class, before and after the attack. Under each is"
         " the model's answer, in bold red where it is wrong. The perturbation is amplified by the"
-        " factor shown. Its spectrum has coarse patterns at the top left; brighter is stronger."
-        " Images that the model gets right were preferred.",
+        " factor shown. Its spectrum has coarse patterns at the top left; brighter is stronger.",
         alone=True,
     ),
     "band_gallery": Kind(

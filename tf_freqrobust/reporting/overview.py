@@ -1,14 +1,63 @@
 """The top of a report, gathered from what each kind of result says of itself."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from tf_freqrobust.reporting import findings
+from tf_freqrobust.reporting import advice, comparison, findings
 from tf_freqrobust.reporting.findings import Finding
 from tf_freqrobust.reporting.headlines import Tile
 from tf_freqrobust.reporting.kinds import kind_of, place_of
-from tf_freqrobust.reporting.runs import ByRun, Run, as_runs, conditions, first, measures
+from tf_freqrobust.reporting.runs import (
+    ByRun,
+    Run,
+    Runs,
+    as_runs,
+    conditions,
+    first,
+    headline,
+    measures,
+)
 from tf_freqrobust.reporting.tables import Table
-from tf_freqrobust.results import Result
+from tf_freqrobust.results import AdversarialResult, Result
+
+_MOSTLY_BROKEN = 0.5
+
+
+def verdict(runs: Runs) -> Finding | None:
+    """How robust the model is, or which of several is the most robust. None without an attack."""
+    if len(runs) > 1:
+        return comparison.verdict(runs)
+    result = headline(*runs.values())
+    if result is None:
+        return None
+    if result.at_chance:
+        return Finding(
+            "The model does no better than guessing.",
+            f"It is right on {result.format(result.clean_accuracy)} of the images without any"
+            " attack, so these figures say nothing of robustness.",
+        )
+    ((lead, _),) = findings.adversarial(result)
+    return Finding(lead, " ".join(_judgement(result)))
+
+
+def _judgement(result: AdversarialResult) -> Iterator[str]:
+    """An attack can prove a model fragile. Only a full one that fails speaks for the model."""
+    right, broken = result.correct.sum(), (result.correct & ~result.robust).sum()
+    at = f"At {result.budget}, it" if result.budget else "It"
+    if broken:
+        yield f"{at} breaks {broken:,} of the {right:,} images that the model gets right."
+    if result.broken_share > _MOSTLY_BROKEN:
+        yield "The model is not robust to changes of this size."
+    elif result.restriction:
+        yield findings.caveat(result)
+    elif result.weak_attack:
+        yield f"{result.attack} is weaker than Triage, so this may overstate robustness."
+    elif result.warnings:
+        yield "Read the warnings before you rely on this figure."
+    elif result.broken_share >= advice.FRAGILE:
+        yield "The model is only partly robust to changes of this size."
+    elif right:
+        yield "Most of its right answers withstand changes of this size."
 
 
 def describe(run: Run) -> list[Finding]:

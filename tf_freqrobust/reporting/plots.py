@@ -2,12 +2,15 @@
 
 import base64
 import textwrap
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 
 import matplotlib
+from matplotlib.figure import Figure
 
 from tf_freqrobust.reporting import canvas
 from tf_freqrobust.reporting.kinds import kind_of
+from tf_freqrobust.reporting.lettering import Lettering
 from tf_freqrobust.reporting.runs import ByRun, conditions, first
 from tf_freqrobust.results import Result
 
@@ -37,21 +40,30 @@ def plot(results: Result | Mapping[str, Result]) -> canvas.Canvas:
         )
     figure = pyplot.figure(FigureClass=canvas.Canvas, layout="constrained")
     assert isinstance(figure, canvas.Canvas)
-    _draw(figure, measure)
+    lettering = _draw(figure, measure, kind_of(first(measure)).draw)
     width, height = figure.get_size_inches()
-    lines = [first(measure).heading, *conditions(measure)]
+    lines = list(map(lettering.sentence, [first(measure).heading, *conditions(measure)]))
+    if lettering.key:
+        advice = 'Add a font that has them to matplotlib.rcParams["font.family"].'
+        warnings.warn(f"{lettering.key[0]} {advice}", stacklevel=2)
     lines = [part for line in lines for part in textwrap.wrap(line, int(12 * width))]
     figure.set_size_inches(width, height + 0.2 * len(lines))
     figure.suptitle("\n".join(lines), size=10, color=canvas.INK, parse_math=False, usetex=False)
     return figure
 
 
-def embedded(measure: ByRun) -> tuple[str, int]:
-    """The measure's figure without a title, as a data URI and its width. Leaves pyplot alone."""
-    figure = canvas.Canvas(layout="constrained")
-    _draw(figure, measure)
-    encoding = kind_of(first(measure)).encoding
-    return data_uri(figure.encoded(encoding), encoding), figure.css_width
+def embedded(
+    measure: ByRun, draw: Callable[[Figure, ByRun], None] | None = None
+) -> tuple[tuple[str, int], list[str]]:
+    """The figure without a title, as a data URI and its width; and the key to any numbered names.
+
+    It leaves pyplot alone.
+    """
+    figure, kind = canvas.Canvas(layout="constrained"), kind_of(first(measure))
+    lettering = _draw(figure, measure, draw or kind.draw)
+    image = data_uri(figure.encoded(kind.encoding), kind.encoding), figure.css_width
+    figure.clear()  # Its parts refer to each other, so its pictures would stay in memory.
+    return image, lettering.key
 
 
 def data_uri(image: bytes, encoding: str) -> str:
@@ -59,7 +71,11 @@ def data_uri(image: bytes, encoding: str) -> str:
     return f"data:image/{encoding};base64,{base64.b64encode(image).decode()}"
 
 
-def _draw(figure: canvas.Canvas, measure: ByRun) -> None:
+def _draw(
+    figure: canvas.Canvas, measure: ByRun, draw: Callable[[Figure, ByRun], None]
+) -> Lettering:
     """Sizes `figure` and draws the measure on it."""
     with matplotlib.rc_context(canvas.STYLE):
-        kind_of(first(measure)).draw(figure, measure)
+        lettering = Lettering()
+        draw(figure, lettering.measure(measure))
+    return lettering

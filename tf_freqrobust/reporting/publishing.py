@@ -1,28 +1,49 @@
-"""What a run leaves in its directory for people to read: the summary and the report."""
+"""What a run leaves beside its results: the report, the summaries and the examples."""
 
 import re
+import textwrap
 from pathlib import Path
 
 from tf_freqrobust import results
-from tf_freqrobust.reporting import findings, overview
-from tf_freqrobust.reporting.report import write_report
+from tf_freqrobust.reporting import exports, findings, overview
+from tf_freqrobust.reporting.gate import Gate
+from tf_freqrobust.reporting.report import write_page
 from tf_freqrobust.reporting.runs import Runs
 from tf_freqrobust.reporting.tables import Table
-from tf_freqrobust.results.directory import REPORT_FILE, SUMMARY_FILE, RunDirectory
+from tf_freqrobust.results.directory import (
+    EXAMPLES_FILE,
+    JSON_FILE,
+    REPORT_FILE,
+    SUMMARY_FILE,
+    RunDirectory,
+)
 
 
-def publish(directory: RunDirectory, runs: Runs | None = None, title: str | None = None) -> str:
+def publish(
+    directory: RunDirectory,
+    runs: Runs | None = None,
+    title: str | None = None,
+    gate: Gate | None = None,
+) -> str:
     """Writes up `runs`, or else the directory's own results. Returns the text for the console."""
     if runs is None:
         runs = {directory.path.resolve().name: results.load(directory.path)}
     else:
         _save_runs(runs, directory.path)
     summary = summary_with_remarks(runs)
-    with results.write_atomically(directory.path / SUMMARY_FILE) as draft:
-        draft.write_text(summary.to_csv(), "utf-8", errors="backslashreplace", newline="")
+    files = {
+        SUMMARY_FILE: summary.to_csv(),
+        JSON_FILE: exports.summary_json(runs, gate),
+        EXAMPLES_FILE: exports.examples_csv(runs),
+    }
+    for name, content in files.items():
+        if content is not None:
+            with results.write_atomically(directory.path / name) as draft:
+                draft.write_text(content, "utf-8", errors="backslashreplace", newline="")
     command = directory.provenance.get("command")
-    report = write_report(runs, directory.path / REPORT_FILE, title=title, command=command)
-    return f"\n{summary}\n\nReport: {report}"
+    report = write_page(runs, directory.path / REPORT_FILE, title, command, gate)
+    verdict = textwrap.fill(" ".join(overview.verdict(runs) or ()), 100, break_on_hyphens=False)
+    return "\n" + "\n\n".join(filter(None, [str(summary), verdict, f"Report: {report}"]))
 
 
 def summary_with_remarks(runs: Runs) -> Table:

@@ -1,12 +1,26 @@
 """The self-contained HTML report."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_freqrobust.reporting import findings, overview, pages, plots, tables
-from tf_freqrobust.reporting.kinds import kind_of, place_of
+from tf_freqrobust.reporting import (
+    advice,
+    charts,
+    comparison,
+    examples,
+    findings,
+    overview,
+    pages,
+    plots,
+    provenance,
+    tables,
+)
+from tf_freqrobust.reporting.gate import Gate
+from tf_freqrobust.reporting.kinds import ATTACKS, kind_of, place_of
+from tf_freqrobust.reporting.pairing import Pairing
 from tf_freqrobust.reporting.runs import (
     ByRun,
     Run,
@@ -15,6 +29,7 @@ from tf_freqrobust.reporting.runs import (
     conditions,
     data_name,
     first,
+    headline,
     measures,
     recorded_name,
 )
@@ -55,24 +70,88 @@ def write_report(
     >>> "An attack takes accuracy from 100.0% to 50.0%." in page
     True
     """
-    runs = as_runs(runs)
+    return write_page(as_runs(runs), path, title, command)
+
+
+def write_page(
+    runs: Runs, path: PathLike, title: str | None, command: str | None, gate: Gate | None = None
+) -> Path:
     is_comparison, run = len(runs) > 1, next(iter(runs.values()))
-    summary = overview.summary(runs)
+    summary, paired = overview.summary(runs), comparison.pairings(runs)
+    # The verdict has said what the headline attack found.
+    others = {name: result for name, result in run.items() if result is not headline(run)}
     return pages.render(
         "report.html",
         path,
         title=title or ("Robustness comparison" if is_comparison else "Robustness report"),
         subject=list(runs) if is_comparison else _subject(run),
+        verdict=overview.verdict(runs),
+        gate=gate,
         tiles=[] if is_comparison else overview.tiles(run),
         summary=summary if is_comparison and len(summary.rows[0]) > 1 else None,
-        findings=findings.compare(runs) if is_comparison else overview.describe(run),
         cautions=findings.cautions(runs),
+        steps=advice.next_steps(runs, gate),
+        findings=findings.compare(runs) if is_comparison else overview.describe(others),
         left_out=findings.left_out(runs),
+        changes=_changes(paired) if paired else None,
+        changed=[part for key, both in paired.items() for part in examples.changed(both, key)],
         sections=_sections(runs),
         classes=[_classes(measure) for measure in measures(runs, "adversarial")],
+        information=findings.information(runs),
         commands=_commands(runs, command),
-        provenance={label: _provenance(run) for label, run in runs.items()},
+        provenance=provenance.by_run(runs),
     )
+
+
+def _changes(paired: Mapping[tuple[str, str], Pairing]) -> Exhibit:
+    caption = (
+        "An image is fixed if only the later run gets it right, and has regressed if only the first"
+        " does. Only those images tell two models apart, and p is the chance of so uneven a split"
+        " between equally good ones (McNemar's exact test)."
+    )
+    (baseline, _), pairing = next(iter(paired.items()))
+    limits = [findings.caveat(pairing.after)] if pairing.after.restriction else []
+    return Exhibit(f"Against {baseline}", limits, caption, tables=[comparison.table(paired)])
+
+
+def _fragile(runs: Runs) -> list[Exhibit]:
+    """For a run alone. A comparison lists the images that changed."""
+    result = headline(*runs.values()) if len(runs) == 1 else None
+    if result is None or result.at_chance:
+        return []
+    parts = [
+        (
+            "The most fragile images",
+            "Of the images that the attack broke, those of which the model was least sure before."
+            " Confidence is the probability that it gave the true class.",
+            examples.fragile(result),
+        ),
+        (
+            "The classes that the attack confuses most",
+            "The attack takes whichever wrong class is easiest, so these pairs lie close together"
+            " for the model. The last column is a share of the true class's right answers.",
+            examples.confusions(result),
+        ),
+    ]
+    return [
+        Exhibit(heading, [], caption, tables=[table]) for heading, caption, table in parts if table
+    ]
+
+
+def _tradeoff(runs: Runs) -> list[Exhibit]:
+    """Where the runs differ in clean accuracy, robust accuracy alone does not rank them."""
+    ranked = comparison.contenders(comparison.attacked(runs))
+    results = {label: ranked[label] for label in runs if label in ranked}
+    if len({r.clean_accuracy for r in results.values()}) < 2 or findings.difference(results):
+        return []
+    caption = (
+        "Each point is a run, with its 95% intervals. Higher and further right is better, and a run"
+        " that is higher but further left has paid for it in clean accuracy. The horizontal axis"
+        " does not start at 0."
+    )
+    image, key = plots.embedded(results, charts.tradeoff)
+    heading = f"{first(results).heading} against clean accuracy"
+    return [Exhibit(heading, conditions(results), caption, image, remarks=key)]
 
 
 def _subject(run: Run) -> list[str]:
@@ -86,12 +165,17 @@ def _subject(run: Run) -> list[str]:
 
 
 def _sections(runs: Runs) -> dict[str, list[Exhibit]]:
-    sections: dict[str, list[Exhibit]] = {}
+    sections = {"What breaks": _fragile(runs), ATTACKS: _tradeoff(runs)}
     for measure in sorted(measures(runs), key=lambda m: place_of(first(m))):
         kind = kind_of(first(measure))
         parts = [{run: result} for run, result in measure.items()] if kind.alone else [measure]
-        sections.setdefault(kind.section, []).extend(_exhibit(part, len(runs)) for part in parts)
-    return sections
+        exhibits = [_exhibit(part, len(runs)) for part in parts]
+        for exhibit, previous in itertools.pairwise(exhibits[::-1]):
+            exhibit.caption = ""
+            if exhibit.conditions == previous.conditions:
+                exhibit.conditions = []
+        sections.setdefault(kind.section, []).extend(exhibits)
+    return {name: exhibits for name, exhibits in sections.items() if exhibits}
 
 
 def _exhibit(measure: ByRun, run_count: int) -> Exhibit:
@@ -101,11 +185,14 @@ def _exhibit(measure: ByRun, run_count: int) -> Exhibit:
     exhibit = Exhibit(owner + result.heading, conditions(measure), kind.caption)
     exhibit.remarks = _remarks(measure)
     numbers = None if kind.alone else tables.values(measure)
-    if numbers and kind.tabular and (len(measure) == 1 or result.values.ndim > 1):
+    if numbers and kind.tabular:
         exhibit.tables.append(numbers)
     else:
         shown = measure if len(measure) > 1 else {"": result}
-        exhibit.image, exhibit.numbers = plots.embedded(shown), numbers
+        exhibit.image, key = plots.embedded(shown)
+        exhibit.numbers, exhibit.remarks = numbers, [*exhibit.remarks, *key]
+    if kind.alone and "files" in result.arrays:
+        exhibit.remarks = [f"From the top: {', '.join(result.arrays['files'])}.", *exhibit.remarks]
     exhibit.stages = tables.stages(measure)
     return exhibit
 
@@ -131,43 +218,3 @@ def _classes(measure: ByRun) -> Exhibit:
 def _commands(runs: Runs, command: str | None) -> list[str]:
     recorded = [r.provenance.get("command") for run in runs.values() for r in run.values()]
     return list(dict.fromkeys(filter(None, [*recorded, command])))
-
-
-def _provenance(run: Run) -> tuple[dict[str, str], dict[str, str]]:
-    """The facts that most results record and none contradicts; then a line for each result."""
-    records = {name: dict(_flattened(result.provenance)) for name, result in run.items()}
-    said: dict[str, list[str]] = {}
-    for record in records.values():
-        for key, value in record.items():
-            said.setdefault(key, []).append(value)
-    shared = {
-        key: values[0]
-        for key, values in said.items()
-        if len(set(values)) == 1 and 2 * len(values) > len(run)
-    }
-    own = {
-        name: "; ".join(f"{key}: {value}" for key, value in record.items() if key not in shared)
-        for name, record in records.items()
-    }
-    return shared, {name: line for name, line in own.items() if line}
-
-
-def _flattened(provenance: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """(name, text) pairs. The data gets a pair for each fact, as results differ in only some."""
-    data = provenance.get("data")
-    if isinstance(data, dict):
-        provenance = {**provenance, "data": None} | {f"data {k}": v for k, v in data.items()}
-    for key, value in provenance.items():
-        if key not in ("command", "left_out") and value not in (None, {}, []):
-            yield key.replace("_", " "), _spelled(value)
-
-
-def _spelled(value: Any) -> str:
-    if not isinstance(value, dict):
-        return str(value)
-    return ", ".join(
-        f"{key.replace('_', ' ')} "
-        + ("({})" if isinstance(part, dict) else "{}").format(_spelled(part))
-        for key, part in value.items()
-        if part is not None
-    )

@@ -1,9 +1,9 @@
 """How results are gathered: by run for tables, and by measure for figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from tf_freqrobust.results import Result
+from tf_freqrobust.results import AdversarialResult, Result
 
 Run = Mapping[str, Result]
 """One run's results by name, as `results.load` returns them."""
@@ -88,6 +88,25 @@ def first(measure: ByRun) -> Result:
     return next(iter(measure.values()))
 
 
+def headline(run: Run) -> AdversarialResult | None:
+    """The attack whose figure stands for the run: the least restricted, and the strongest."""
+    attacked = [result for result in run.values() if isinstance(result, AdversarialResult)]
+    return min(
+        attacked,
+        key=lambda r: (
+            bool(r.restriction),
+            r.weak_attack,
+            r.name != "adversarial_confirmed",
+            r.name != "adversarial",
+        ),
+        default=None,
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def conditions(measure: ByRun) -> list[str]:
     """The conditions of a measure: one line if the runs agree, else one for each variant."""
     sharing: dict[str, list[str]] = {}
@@ -113,15 +132,32 @@ def data_name(result: Result) -> str | None:
     return f"{name} ({', '.join(parts)})" if parts else name
 
 
-def share_data(results: Iterable[Result]) -> bool:
-    """Whether the results drew their images from the same data, resized in the same way."""
+def share_setting(results: Iterable[Result]) -> bool:
+    """Whether they were measured alike. Attacks on models of other pixel ranges still compare."""
+
+    def setting(result: Result) -> object:
+        if isinstance(result, AdversarialResult) and result.attack and result.budget:
+            return result.attack, result.provenance["threat"] | {"value_range": None}
+        return result.setting
+
+    settings = [setting(result) for result in results]
+    return all(other == settings[0] for other in settings)
+
+
+def share_data(results: Iterable[Result], in_any_part: bool = False) -> bool:
+    """Whether the results drew their images from the same data, resized in the same way.
+
+    With `in_any_part`, one may have had only the part of it that a training held out.
+    """
     results = list(results)
     for key in ("data", "ood_data"):
         records = [_data_record(result, key) for result in results]
         # Contents decide. Only data that was not read by `data.load` goes by its name.
         has_digests = all("digest" in record for record in records)
         facts = ["digest", "label_digest"] if has_digests else ["name", "split"]
-        facts += ["part", "selected_classes", "image_shape"]
+        facts += ["selected_classes", "image_shape"]
+        if not in_any_part:
+            facts.append("part")
         # If one run needed no resizing, the images had their size already in all.
         if all(record.get("resizing") != "none" for record in records):
             facts.append("resizing")

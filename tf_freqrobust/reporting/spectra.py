@@ -154,7 +154,7 @@ def _equalised(panels: Sequence[Axes], spectra: Sequence[np.ndarray], result: Re
 
     Gradients of different models differ a hundredfold in size, which would hide their shapes.
     """
-    relative = [spectrum / (spectrum.mean() or 1) for spectrum in spectra]
+    relative = [canvas.shrunk(spectrum / (spectrum.mean() or 1)) for spectrum in spectra]
     pooled = np.sort(np.concatenate([spectrum.ravel() for spectrum in relative]))
     ranks = [np.searchsorted(pooled, spectrum) / pooled.size for spectrum in relative]
     legend = result.replace(quantity="relative to the mean")

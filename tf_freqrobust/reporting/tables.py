@@ -15,6 +15,8 @@ class Table:
 
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    text_columns: int = 1
+    """How many columns at the left hold words. A page aligns the others as numbers."""
 
     def __str__(self) -> str:
         return "\n".join([*text.table(self.rows), "", *self.notes]).strip("\n")
@@ -34,7 +36,9 @@ def values(measure: ByRun) -> Table | None:
         if cells is None or (rows and rows[0][1:] != cells[0]):
             return None
         rows = (rows or [["run", *cells[0]]]) + [[run, *row] for row in cells[1:]]
-    return Table(rows if len(measure) > 1 else [row[1:] for row in rows])
+    if len(measure) > 1:
+        return Table(rows, text_columns=2)
+    return Table([row[1:] for row in rows])
 
 
 def classes(measure: ByRun) -> Table:
@@ -80,4 +84,4 @@ def stages(measure: ByRun) -> Table | None:
     ]
     if len(measure) == 1:
         rows = [row[1:] for row in rows]
-    return Table(rows, notes) if rows else None
+    return Table(rows, notes, text_columns=min(2, len(measure))) if rows else None

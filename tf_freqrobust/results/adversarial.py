@@ -6,9 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_freqrobust.results import text
+from tf_freqrobust.results import chance, text
 from tf_freqrobust.results.intervals import wilson_interval
 from tf_freqrobust.results.result import Axis, Result, frozen
+
+_DETAILS = {
+    "predicted": np.int32,
+    "attacked_as": np.int32,
+    "confidence": np.float32,
+    "files": str,
+    "source_rows": np.int64,
+}
 
 
 class Stage(NamedTuple):
@@ -28,6 +36,13 @@ class AdversarialResult(Result):
         labels: The true class of each example, in input order.
         correct: Whether the model gets the unaltered example right.
         robust: Whether it is correct and no attack broke it.
+        predicted: The class that the model gives the unaltered example.
+        attacked_as: The class that it gives the attacked one; -1 if that is not known.
+        confidence: The probability that it gives the true class, on the unaltered example.
+        files: Each example's file, relative to the data's folder, if the images are files.
+        source_rows: Each example's row in the data as it was loaded, if only a part was measured.
+        at_chance: Whether the model does no better than guessing. By default the verdicts decide.
+        weak_attack: Whether the attack was less than Triage or AutoAttack.
         stages: What each stage of the attack broke and cost.
         class_names: The names of the classes, in label order.
         in_band_energy: The share of the perturbations' energy that lay in the threat's band.
@@ -41,6 +56,13 @@ class AdversarialResult(Result):
     labels: np.ndarray
     correct: np.ndarray
     robust: np.ndarray
+    predicted: np.ndarray | None = None
+    attacked_as: np.ndarray | None = None
+    confidence: np.ndarray | None = None
+    files: np.ndarray | None = None
+    source_rows: np.ndarray | None = None
+    at_chance: bool | None = None
+    weak_attack: bool = False
     stages: Sequence[Stage] = ()
     class_names: Sequence[str] | None = None
     in_band_energy: float | None = None
@@ -68,6 +90,16 @@ class AdversarialResult(Result):
             raise ValueError(
                 "`robust` must be false wherever `correct` is; pass `robust & correct`."
             )
+        for name, dtype in _DETAILS.items():
+            if (given := getattr(self, name)) is not None:
+                if np.shape(given) != labels.shape:
+                    raise ValueError(
+                        f"`{name}` must hold one value for each of the {labels.size} examples; got"
+                        f" the shape {np.shape(given)}."
+                    )
+                self._set(**{name: frozen(given, dtype)})
+        if self.at_chance is None:
+            self._set(at_chance=chance.shows_in_verdicts(labels, correct))
         successes = np.array([correct.sum(), robust.sum()])
         attacked = (
             f"under attack, {self.restriction}"
@@ -98,6 +130,37 @@ class AdversarialResult(Result):
     def robust_accuracy(self) -> float:
         """The fraction that stays right under attack. A `restriction` makes it an overstatement."""
         return float(self.values[1])
+
+    @property
+    def broken_share(self) -> float:
+        """The fraction of the right answers that the attack broke."""
+        return 1 - self.robust_accuracy / self.clean_accuracy if self.clean_accuracy else 0.0
+
+    @property
+    def rows(self) -> np.ndarray | None:
+        """Each example's row in the data as it was loaded; None if that is not known."""
+        data = self.provenance.get("data")
+        is_part = isinstance(data, dict) and data.keys() & {"subset", "part", "selected_classes"}
+        if self.source_rows is not None or is_part or (self.population or 0) > self.count:
+            return self.source_rows
+        return np.arange(self.count)
+
+    @property
+    def names(self) -> list[str]:
+        """Each example's file, or else its row, or else an empty text."""
+        known = self.rows if self.files is None else self.files
+        return [""] * self.count if known is None else list(map(str, known.tolist()))
+
+    def class_name(self, label: int | np.integer) -> str:
+        names = self.class_names or ()
+        return names[int(label)] if label < len(names) else f"class {label}"
+
+    def most_fragile(self, count: int) -> np.ndarray:
+        """The positions of the broken examples of which the model was least sure beforehand."""
+        if self.confidence is None:
+            return np.zeros(0, int)
+        broken = np.flatnonzero(self.correct & ~self.robust & np.isfinite(self.confidence))
+        return broken[np.argsort(self.confidence[broken], kind="stable")[:count]]
 
     @property
     def gradient_passes(self) -> int:

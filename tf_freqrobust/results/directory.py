@@ -18,7 +18,8 @@ from tf_freqrobust.results.settings import Settings
 FORMAT_VERSION = 1
 STATE_FILE, PROGRESS_FILE = "freqrobust.json", "adversarial_progress.npz"
 REPORT_FILE, SUMMARY_FILE, LOCK_FILE = "report.html", "summary.csv", ".freqrobust.lock"
-_OUTPUTS = (REPORT_FILE, SUMMARY_FILE, PROGRESS_FILE, "results/*.npz")
+JSON_FILE, EXAMPLES_FILE = "summary.json", "examples.csv"
+_OUTPUTS = (REPORT_FILE, SUMMARY_FILE, JSON_FILE, EXAMPLES_FILE, PROGRESS_FILE, "results/*.npz")
 
 # Release 0.1.0 did not list a step's files. Its other steps left one result of their own name.
 _RESULTS_OF_0_1 = {
@@ -159,6 +160,10 @@ class RunDirectory:
                 f"{self.path} holds the output of {state['command']}, not of {self._owner}. "
                 f"Choose another `output_dir`, such as {self.path / self._owner}."
             )
+        if "given" not in state:  # Release 0.1.0 wrote neither, so they are the user's own.
+            for file in (self.path / JSON_FILE, self.path / EXAMPLES_FILE):
+                if file.exists():
+                    raise ValueError(f"{file} could be overwritten. Move it, and run this again.")
         if not has_output:  # The run was killed before it wrote anything, so it may still change.
             return
         self.stored = Settings(state["settings"], state.get("given"))

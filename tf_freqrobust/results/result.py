@@ -53,7 +53,8 @@ class Result:
             `BLACK_BOX_ONLY` or `GRADIENT_HIDDEN` say.
         population: The size of the set from which the `count` images were drawn at random.
             The default is what `provenance["data"]` says of a subset.
-        notes: Sentences that a reader must not miss, such as what the checks found.
+        notes: What the checks found, in sentences.
+        information: Those of the notes that need not worry a reader. The others are `warnings`.
         provenance: Threat, attack, seed, data and so on, as JSON values. Versions are added.
 
     >>> result = Result.from_counts(
@@ -83,6 +84,7 @@ class Result:
     restriction: str | None = None
     population: int | None = None
     notes: Sequence[str] = ()
+    information: Sequence[str] = ()
     provenance: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __init_subclass__(cls) -> None:
@@ -105,6 +107,7 @@ class Result:
             notes=(self.notes,) if isinstance(self.notes, str) else tuple(self.notes),
             provenance=provenance,
         )
+        self._set(information=tuple(note for note in self.notes if note in self.information))
         self._check()
 
     def _set(self, **fields: Any) -> None:
@@ -160,6 +163,41 @@ class Result:
         return (self.restriction or "").startswith((BLACK_BOX_ONLY, GRADIENT_HIDDEN))
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        """The notes that should worry a reader."""
+        return tuple(note for note in self.notes if note not in self.information)
+
+    @property
+    def attack(self) -> str:
+        """The attack's name and settings in words, or "" if none is recorded."""
+        return text.call(self._attack_as_printed)
+
+    @property
+    def _attack_as_printed(self) -> str:
+        """The setting has it without its defaults, and the provenance with all of them."""
+        recorded_attack = str(self.provenance.get("attack", ""))
+        opening = recorded_attack.partition("(")[0] + "("
+        parts = (part for part in self.setting.split("; ") if part.startswith(opening))
+        return next(parts, recorded_attack) if recorded_attack else ""
+
+    @property
+    def budget(self) -> str:
+        """The threat's norm and epsilon, such as "L-inf 8/255", or "" if none is recorded."""
+        threat = self.provenance.get("threat")
+        return text.budget(threat["norm"], threat["epsilon"]) if isinstance(threat, dict) else ""
+
+    def in_words(self, sentence: str) -> str:
+        """A setting or a note, with the attack and the budget as people write them."""
+        if self.attack:
+            sentence = sentence.replace(self._attack_as_printed, self.attack)
+        if self.budget:
+            norm, epsilon = self.budget.split()[0], self.provenance["threat"]["epsilon"]
+            sentence = sentence.replace(
+                f"{norm} {epsilon:.4g} ({255 * epsilon:.4g}/255)", self.budget
+            )
+        return sentence
+
+    @property
     def sample(self) -> str:
         """Which images were measured, in words."""
         if self.population and self.population > self.count:
@@ -169,7 +207,7 @@ class Result:
     @property
     def conditions(self) -> str:
         """The setting and the sample, in one line."""
-        return "; ".join(filter(None, [self.setting, self.sample]))
+        return "; ".join(filter(None, [self.in_words(self.setting), self.sample]))
 
     def format(self, value: float) -> str:
         """A value as people read it: a percentage for fractions, else four significant digits."""
@@ -194,7 +232,7 @@ class Result:
         return content
 
     def __str__(self) -> str:
-        notes = [f"Note: {note}" for note in self.notes]
+        notes = [f"Note: {self.in_words(note)}" for note in self.notes]
         return "\n".join([self.heading, self.conditions, *self._body(), *notes])
 
     __repr__ = __str__

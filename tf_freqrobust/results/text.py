@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,42 @@ def number(value: float, fraction: bool) -> str:
 def label(value: Any) -> str:
     """An axis label as people read it."""
     return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def call(spelled: str) -> str:
+    """An attack's repr as words.
+
+    >>> call("Triage()"), call("PGD(relative_step=0.6, loss='dlr')")
+    ('Triage', 'PGD (relative step 0.6, loss dlr)')
+    """
+    if not (match := re.fullmatch(r"(\w+)\((.*)\)", spelled)):
+        return spelled
+    name, settings = match[1], match[2].replace("_", " ").replace("=", " ").replace("'", "")
+    settings = settings.replace(" True", " on").replace(" False", " off")
+    return f"{name} ({settings})" if settings else name
+
+
+def levels(epsilon: float) -> str:
+    """In 255ths, which are grey levels."""
+    return f"{255 * epsilon:.4g}/255"
+
+
+def budget(norm: str, epsilon: float) -> str:
+    """An L-inf epsilon is given in 255ths, and also as a decimal if that is the shorter.
+
+    >>> budget("linf", 8 / 255), budget("linf", 0.1), budget("l2", 0.5)
+    ('L-inf 8/255', 'L-inf 0.1 (25.5/255)', 'L2 0.5')
+    """
+    if norm != "linf":
+        return f"{norm.upper()} {epsilon:.4g}"
+    if len(f"{epsilon:.4g}") < len(levels(epsilon)) and epsilon == round(epsilon, 4):
+        return f"L-inf {epsilon:.4g} ({levels(epsilon)})"
+    return f"L-inf {levels(epsilon)}"
+
+
+def runs_over_levels(result: Result) -> bool:
+    """Whether its one axis holds L-inf epsilons."""
+    return [axis.name for axis in result.axes] == ["epsilon"] and result.budget.startswith("L-inf")
 
 
 def span(result: Result, bounds: Sequence[float] | np.ndarray) -> str:
@@ -59,9 +96,10 @@ def cells(result: Result) -> list[list[str]] | None:
     rows = [[*(axis.name for axis in result.axes), result.quantity]]
     if result.interval is not None:
         rows[0].append("95% interval")
+    show = levels if runs_over_levels(result) else label
     for index in np.ndindex(shape):
         rows.append(
-            [*map(label, labels(result.axes, index)), result.format(result.values.item(index))]
+            [*map(show, labels(result.axes, index)), result.format(result.values.item(index))]
         )
         if result.interval is not None:
             rows[-1].append(span(result, result.interval[index]))
