@@ -21,15 +21,12 @@ ROUNDS = flags.DEFINE_integer("rounds", 3, "Warm turns of each side.")
 
 PACKAGE = "tf_freqrobust.shortcuts"
 SWITCHES = {
-    "folded batch norm": (f"{PACKAGE}.gradients.is_channel_norm", lambda _: False),
-    "packed pixels": (f"{PACKAGE}.gradients._packs", lambda _: False),
-    "fused batch norm": (f"{PACKAGE}.training.is_channel_norm", lambda _: False),
+    "packed pixels": (f"{PACKAGE}.convolutions._packs", lambda _: False),
     "larger batches for tiny models": (f"{PACKAGE}.values_per_image", lambda _: np.inf),
 }
 # name: (the model, its images' shape, how many are timed)
 MODELS = {
-    "small CNN, 28 px": (fr.models.small_cnn, (28, 28, 1), 2048),
-    "ResNet-18, 32 px": (fr.models.resnet18, (32, 32, 3), 32),
+    "small CNN, 28 px": (fr.models.small_cnn, (28, 28, 1), 8192),
     "ResNet-18, 224 px": (fr.models.resnet18, (224, 224, 3), 8),
 }
 
@@ -46,10 +43,8 @@ def training(model: keras.Model, images: np.ndarray) -> Callable[[], object]:
 
 
 ROWS = [
-    ("folded batch norm", attack, ["ResNet-18, 32 px", "ResNet-18, 224 px"]),
     ("packed pixels", attack, ["small CNN, 28 px", "ResNet-18, 224 px"]),
     ("packed pixels", training, ["small CNN, 28 px", "ResNet-18, 224 px"]),
-    ("fused batch norm", training, ["ResNet-18, 32 px", "ResNet-18, 224 px"]),
     ("larger batches for tiny models", attack, ["small CNN, 28 px"]),
 ]
 

@@ -11,18 +11,22 @@ import pytest
 from keras import layers, ops
 
 import tf_freqrobust as fr
-from tf_freqrobust import shortcuts
+from tf_freqrobust import backend, shortcuts
 from tf_freqrobust.runner import Runner, attributes
-from tf_freqrobust.shortcuts.gradients import _packed_convolution
+from tf_freqrobust.shortcuts.convolutions import _packed_convolution
 
 
 def gradients(classifier, images, dtype):
-    classifier = classifier.with_fast_gradients(dtype) if dtype else classifier
-    return classifier.gradient(images, lambda logits: logits[:, 0] - logits[:, 1])
+    def loss(logits):
+        return logits[:, 0] - logits[:, 1]
+
+    if dtype:
+        return classifier.replace(gradient_dtype=dtype).gradient(images, loss)
+    return backend.input_gradient(lambda x: (loss(z := classifier.logits(x)), z), images)
 
 
 def shaken(model):
-    """Statistics and biases far from their initial values, at which folding does nothing."""
+    """Statistics and biases far from their initial values."""
     rng = np.random.default_rng(0)
     for weight in model.weights:
         if len(weight.shape) == 1:
@@ -32,7 +36,7 @@ def shaken(model):
 
 
 def tangled():
-    """Shared layers, an output that skips its batch norm, and norms with nothing to fold into."""
+    """Shared layers, an output that skips its batch norm, and norms over several axes."""
     images = keras.Input((11, 10, 3))
     first = layers.Conv2D(6, 3, strides=2, padding="same")(images)
     x = layers.BatchNormalization(scale=False)(first) + first
@@ -83,9 +87,9 @@ def test_packed_pixels_give_the_same_convolution():
         np.testing.assert_allclose(packed, ops.conv(images, kernel, stride, padding), atol=1e-4)
 
 
-def test_new_weights_are_folded_anew():
-    model = fr.models.resnet18((8, 8, 1), 2, width=2)
-    images, runner = np.random.default_rng(0).random((2, 8, 8, 1), "float32"), Runner(model)
+def test_new_weights_are_packed_anew():
+    model = fr.models.small_cnn((16, 16, 1), 2, width=2)
+    images, runner = np.random.default_rng(0).random((2, 16, 16, 1), "float32"), Runner(model)
     runner.map(gradients, images, "float32")
     logits = shaken(model)(images)
     np.testing.assert_allclose(runner.map(gradients, images, "float32")[1], logits, rtol=1e-3)
@@ -120,7 +124,7 @@ def test_a_float32_softmax_in_a_float16_model_keeps_its_gradient():
 def test_another_thread_meets_the_model_as_it_is():
     model, images = shaken(tangled()), np.ones((1, 11, 10, 3), "float32")
     expected = np.array(model(images))
-    with shortcuts.prepare(model, "bfloat16")(), ThreadPoolExecutor(1) as pool:
+    with shortcuts.fast_convolutions(model, "bfloat16"), ThreadPoolExecutor(1) as pool:
         assert np.any(np.array(model(images)) != expected)
         np.testing.assert_array_equal(pool.submit(model, images).result(), expected)
     np.testing.assert_array_equal(model(images), expected)
@@ -141,8 +145,8 @@ def rematerialised(shape, classes):
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(
     "network",
-    [partial(fr.models.resnet18, width=2), partial(fr.models.small_cnn, width=2), rematerialised],
-    ids=["fused batch norm", "packed pixels", "rematerialised"],
+    [partial(fr.models.small_cnn, width=2), rematerialised],
+    ids=["packed pixels", "rematerialised"],
 )
 def test_training_passes_give_the_weights_of_keras_own(network):
     def build():
@@ -163,7 +167,7 @@ def test_threads_may_wait_for_each_other_inside_their_scopes():
     model, both = tangled(), threading.Barrier(2, timeout=60)
 
     def call(_):
-        with shortcuts.prepare(model, "bfloat16")():
+        with shortcuts.fast_convolutions(model, "bfloat16"):
             both.wait()
 
     with ThreadPoolExecutor(2) as pool:

@@ -127,7 +127,7 @@ class PGD(Attack):
                 f"Training climbs the trainer's own loss, untargeted, but got {self}. "
                 "Leave `loss` and `target_classes` at their defaults."
             )
-        classifier = classifier.with_fast_gradients(self.gradient_dtype)
+        classifier = classifier.replace(gradient_dtype=self.gradient_dtype)
 
         def climb(delta: Tensor) -> Tensor:
             def step(_: Tensor, position: Position) -> Position:

@@ -312,9 +312,7 @@ def _gradient(
 ) -> Tensor:
     (examples, delta), (geometry, objective) = rows, shared
     images = geometry.apply(examples.images, delta)
-    gradient, _ = classifier.with_fast_gradients().gradient(
-        images, lambda logits: objective.loss(logits, examples)
-    )
+    gradient, _ = classifier.gradient(images, lambda logits: objective.loss(logits, examples))
     return gradient if geometry.support is None else projectors.project(geometry.support, gradient)
 
 

@@ -181,5 +181,5 @@ def stretches(
 
 def _advance(classifier: Classifier, rows: tuple[Examples, Any], shared: tuple[Any, ...]) -> Any:
     (examples, state), (algorithm, geometry, start, stop, dtype) = rows, shared
-    problem = Problem(classifier.with_fast_gradients(dtype), geometry, examples)
+    problem = Problem(classifier.replace(gradient_dtype=dtype), geometry, examples)
     return backend.loop(start, stop, lambda i, state: algorithm.step(problem, state, i), state)

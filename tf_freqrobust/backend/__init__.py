@@ -24,7 +24,6 @@ else:
 ModelGraph = _graph.ModelGraph
 Program = _active.Program
 as_seed = _active.as_seed
-batch_norm = getattr(_active, "batch_norm", None)  # XLA fuses the plain operations by itself.
 compiled = _active.compiled
 exact_matmul = _active.exact_matmul
 has_accelerator = _active.has_accelerator

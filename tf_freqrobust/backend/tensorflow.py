@@ -25,20 +25,6 @@ def has_accelerator() -> bool:
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
 
 
-def batch_norm(
-    images: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Each channel normalised over the batch, with its mean and its biased variance."""
-    outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=images, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
-    )
-    return (
-        outputs,
-        mean,
-        variance * (1 - 1 / tf.cast(tf.size(images) // scale.shape[0], tf.float32)),
-    )
-
-
 def compiled(function: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     """Runs eager calls of `function(images, *arrays, **settings)` as one graph for each image size.
 

@@ -65,7 +65,7 @@ class Classifier:
         combination: The logits are this entry of `heads.COMBINATIONS` of an ensemble's members.
         bridges: The spans whose gradient is replaced.
         draws: Logits and gradients are means over this many calls, for random models.
-        gradient_scope: What gradients are traced in. `with_fast_gradients` sets it.
+        gradient_dtype: What convolutions compute in while a gradient is taken.
     """
 
     model: keras.Layer = dataclasses.field(repr=False)
@@ -76,7 +76,7 @@ class Classifier:
     combination: str | None = None
     bridges: tuple[Bridge, ...] = ()
     draws: int = 1
-    gradient_scope: shortcuts.Scope = dataclasses.field(default=contextlib.nullcontext, repr=False)
+    gradient_dtype: str = "float32"
 
     def replace(self, **changes: Any) -> "Classifier":
         return dataclasses.replace(self, **changes)
@@ -89,10 +89,6 @@ class Classifier:
     def unrepaired(self) -> "Classifier":
         """The model as it is. Only a final softmax or sigmoid is still looked through."""
         return self.replace(head=self.head if self.squashed else None, combination=None, bridges=())
-
-    def with_fast_gradients(self, dtype: str = "float32") -> "Classifier":
-        """The same with cheaper gradients, for as long as the weights stay as they are."""
-        return self.replace(gradient_scope=shortcuts.prepare(self.model, dtype))
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         """The model's outputs, for images that are on its grid if it has one."""
@@ -114,7 +110,7 @@ class Classifier:
 
     def predict(self, images: Tensor, training: bool = False) -> Prediction:
         """One call of the model, with its own gradient. Training losses are taken of this."""
-        with shortcuts.fused_training(self.model) if training else contextlib.nullcontext():
+        with shortcuts.fast_convolutions(self.model) if training else contextlib.nullcontext():
             call = functools.partial(self.call, training=training)
             return self.unrepaired.prediction_of(call, self.on_grid(images), for_loss=True)
 
@@ -154,7 +150,7 @@ class Classifier:
 
         def one_draw(draw: Tensor) -> tuple[Tensor, Tensor]:
             def losses(inputs: Tensor) -> tuple[Tensor, Tensor]:
-                with self.gradient_scope():
+                with shortcuts.fast_convolutions(self.model, self.gradient_dtype):
                     logits = self._draw_logits(inputs, draw)
                 return loss(logits), logits
 

@@ -1,6 +1,7 @@
 """Tests a model's gradient against its own finite differences, and chooses among repairs."""
 
 import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -25,6 +26,8 @@ _TRIAL_STEPS = (1.0, 0.5, 0.5, 0.25)
 _SMALL_STEP = 1 / 256
 # Steps along a useful gradient gain at least this many times what random steps change.
 _ABOVE_NOISE = 2.0
+# With this multiple, ordinary operations need no test of their own, however rough the model is.
+_FAR_ABOVE_NOISE = 10.0
 # A further route is worth its time if it gains this share of the best, in another direction.
 _WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.9
 # A repair goes before the model's own gradient only if it gains this many times as much.
@@ -48,6 +51,7 @@ class Outcome(NamedTuple):
     gain: float
     direction: np.ndarray
     is_useful: bool
+    is_strong: bool
 
 
 class Trial:
@@ -64,11 +68,15 @@ class Trial:
         is_up = np.random.default_rng(0).random(self.images.shape) < 0.5
         self.noisy = np.where(is_up, self._ceiling, self._floor).astype("float32")
 
-    def score(self, route: Classifier, run: RunProgram | None = None) -> Outcome:
-        """`run` is that of the route's own model, if that is not the judge."""
-        clean = self._logits(self.images)
-        labels = clean.argmax(axis=1)
-        start = best = _margins(clean, labels)
+    def score(
+        self, route: Classifier, run: RunProgram | None = None, until_broken: bool = False
+    ) -> Outcome:
+        """`run` is that of the route's own model, if that is not the judge.
+
+        `until_broken` stops early, and the gain then does not compare with another route's.
+        """
+        labels, start, noise = self._before
+        best = start
         images, directions = self.images, []
         for step in _TRIAL_STEPS:
             gradient = (run or self._run)(margin_gradient, route, (images, labels), None)
@@ -76,11 +84,21 @@ class Trial:
             images = images + step * self._change * np.sign(directions[-1])
             images = np.clip(images, self._floor, self._ceiling)
             best = np.maximum(best, _margins(self._logits(images), labels))
+            if not directions[0].any() or (until_broken and np.all(best > 0)):
+                break
         gain = float(np.sum(best - start))
-        noise = np.abs(_margins(self._logits(self.noisy), labels) - start).sum()
         # Where the judge is flat, both are 0, and any gradient is better than none.
         is_useful = bool(directions[0].any() and gain >= _ABOVE_NOISE * noise)
-        return Outcome(route, gain, directions[0], is_useful)
+        is_strong = is_useful and bool(gain >= _FAR_ABOVE_NOISE * noise > 0 or np.all(best > 0))
+        return Outcome(route, gain, directions[0], is_useful, is_strong)
+
+    @functools.cached_property
+    def _before(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The judge's answers, their margins, and how far random steps change those in all."""
+        clean = self._logits(self.images)
+        labels = clean.argmax(axis=1)
+        margins = _margins(clean, labels)
+        return labels, margins, np.abs(_margins(self._logits(self.noisy), labels) - margins).sum()
 
     def is_smooth(self, first: Readings) -> bool:
         """Whether the model's slope predicts what random noise of the threat's size does to it.
@@ -141,7 +159,9 @@ def _examine_body(
     has_slope &= classifier.draws == 1
     if has_slope and trial.is_smooth(first):
         return sound
-    own = trial.score(classifier)
+    own = trial.score(classifier, until_broken=not unusual)
+    if own.is_strong and not unusual:
+        return sound
     every_span = has_slope or not own.is_useful
     if not (unusual or every_span):
         return sound

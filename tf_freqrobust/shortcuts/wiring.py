@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 import keras
-from keras import layers
 
 
 def values_per_image(model: keras.Layer) -> float:
@@ -44,9 +43,3 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
 
     visit(model)
     return list(found.values())
-
-
-def is_channel_norm(layer: keras.Layer) -> bool:
-    """Whether it is Keras' own batch norm, over the last axis."""
-    is_norm = type(layer) is layers.BatchNormalization
-    return is_norm and layer.axis in (-1, len(layer.input.shape) - 1)
