@@ -61,6 +61,15 @@ BEFORE = {
     "half rounded": slow(
         lambda x: ops.where(np.arange(16)[:, None] < 6, ops.round(x * 4096) / 4096, x)
     ),
+    "half stopped": slow(lambda x: ops.concatenate([x[:, :2], ops.stop_gradient(x[:, 2:])], 1)),
+    "lookup table": slow(
+        lambda x: ops.take(np.linspace(0, 1, 4097, dtype="float32"), ops.cast(x * 4096, "int32"))
+    ),
+    "steep stairs": slow(
+        lambda x: ops.mean(
+            ops.sigmoid(1e6 * (x - np.linspace(0, 1, 2048, dtype="float32"))), -1, True
+        )
+    ),
     "reversed": slow(lambda x: 2 * ops.stop_gradient(x) - x),
     "custom gradient": slow(reverse_gradient),
     "inverted in numpy": slow(lambda x: 1 - in_numpy(lambda a: 1 - a)(x)),
@@ -80,6 +89,7 @@ AFTER = {
     "floored log": slow(lambda z: ops.log(ops.softmax(1e4 * z) + 1e-7)),
     "percent": slow(lambda z: 100 * ops.softmax(1e4 * z)),
     "two decimals": slow(lambda z: ops.round(100 * ops.softmax(z)) / 100),
+    "integer scores": slow(lambda z: ops.cast(255 * ops.softmax(z), "uint8")),
     "label only": slow(lambda z: ops.one_hot(ops.argmax(z, 1), 4)),
     "mean of softmaxes": slow(lambda z: (ops.softmax(1e4 * z) + ops.softmax(2e4 * z)) / 2),
     "softmax in numpy": slow(in_numpy(lambda z: scipy.special.softmax(1e4 * z, axis=1))),

@@ -274,7 +274,9 @@ class Search:
         if self.threat.restriction or not self.route.is_exact:
             return
         logits = self.verdicts.logits[rows]
-        flat = np.isclose(self._odds[rows], self._log_odds(rows, logits), rtol=_ROUNDING, atol=0)
+        with np.errstate(invalid="ignore"):
+            gain = self._odds[rows] - self._log_odds(rows, logits)
+            flat = np.abs(gain) <= _ROUNDING * np.ptp(logits, axis=1)
         if classifier.probabilities and classifier.head is None and not self.plan.restriction:
             runner_up = np.sort(logits, axis=1)[:, -2]
             if count := np.sum(runner_up < np.log(SMALLEST_PROBABILITY) + 1):

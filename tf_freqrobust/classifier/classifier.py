@@ -99,7 +99,9 @@ class Classifier:
                 f"{keras.tree.map_structure(lambda output: tuple(output.shape), outputs)}. "
                 "Wrap it in a model that returns the class scores alone."
             )
-        return outputs
+        return (
+            outputs if keras.backend.is_float_dtype(outputs.dtype) else ops.cast(outputs, "float32")
+        )
 
     def on_grid(self, images: Tensor) -> Tensor:
         return images if self.grid is None else self.grid.nearest(images)

@@ -17,6 +17,8 @@ from tf_freqrobust.backend.graph import Graph, Kind, Operation, replay
 
 Shape = tuple[int | None, ...]
 
+_REDUCTIONS = {"Max", "Mean", "Sum", "reduce_max", "reduce_sum"}
+
 
 @dataclasses.dataclass(frozen=True)
 class Span:
@@ -67,7 +69,7 @@ def find_spans(graph: Graph) -> dict[int, Span]:
             while source and not graph.shapes[source]:
                 source = dominators[source]
             pieces[target] = source, _between(source, target, producers)
-    harmless = _stopped_statistics(graph, pieces.values())
+    harmless = _stopped_statistics(inside for _, inside in pieces.values())
     return {
         target: Span(source, target, inside, harmless, graph.dtypes[source])
         for target, (source, inside) in pieces.items()
@@ -88,6 +90,12 @@ def nonlinear_spans(graph: Graph, spans: dict[int, Span]) -> dict[str, Span]:
             keyed[f"{names}#{counts[names]}"] = span
             counts[names] += 1
     return keyed
+
+
+def is_preprocessing(span: Span, graph: Graph) -> bool:
+    """Whether it comes before the first convolution or matrix product, where defences often lie."""
+    first = next((op for op in graph.operations if op.kind is Kind.NETWORK), None)
+    return first is not None and span.target < first.outputs[0]
 
 
 def row_size(shape: Shape | None) -> int:
@@ -118,19 +126,15 @@ def _between(source: int, target: int, producers: dict[int, Operation]) -> tuple
     return tuple(sorted(found, key=lambda operation: operation.outputs))
 
 
-def _stopped_statistics(
-    graph: Graph, pieces: Iterable[tuple[int, tuple[Operation, ...]]]
-) -> set[Operation]:
+def _stopped_statistics(pieces: Iterable[tuple[Operation, ...]]) -> set[Operation]:
     """Softmax and layer norm stop the gradient of a maximum or a mean, which hides nothing."""
-
-    def size(tensor: int) -> int:
-        shape = graph.shapes[tensor]
-        return math.prod(side or 1 for side in shape) if shape else 0
-
-    return {
-        operation
-        for source, inside in pieces
-        if all(operation.kind is not Kind.NETWORK for operation in inside)
-        for operation in inside
-        if operation.name == "StopGradient" and 0 < size(operation.inputs[0]) < size(source)
-    }
+    found = set()
+    for inside in pieces:
+        if all(operation.kind is not Kind.NETWORK for operation in inside):
+            statistics: set[int] = set()
+            for operation in inside:
+                if operation.name in _REDUCTIONS or statistics.issuperset(operation.inputs):
+                    statistics.update(operation.outputs)
+                    if operation.name == "StopGradient":
+                        found.add(operation)
+    return found

@@ -73,10 +73,16 @@ class Secant:
     def slopes(self, span: Span, source: Tensor) -> Tensor:
         signs = np.random.default_rng(0).choice([-1, 1], row_size(source.shape)).astype("float32")
         steps = ops.zeros_like(source) + self.width * signs.reshape(source.shape[1:])
-        rise = span(source + steps) - span(source - steps)
-        return ops.stop_gradient(ops.reshape(rise, (-1,)) / self.spread(2 * steps))
+        above, below = (within(source + way * steps, source) for way in (1, -1))
+        rise = ops.reshape(span(above) - span(below), (-1,))
+        return ops.stop_gradient(ops.divide_no_nan(rise, self.spread(above - below)))
 
     def spread(self, source: Tensor) -> Tensor:
         """Each source value in the place of each of its target values, as one flat tensor."""
         group = source.shape[-1] if self.tiled else 1
         return ops.reshape(ops.tile(ops.reshape(source, (-1, group)), (1, self.copies)), (-1,))
+
+
+def within(moved: Tensor, source: Tensor) -> Tensor:
+    """Clips to the values that a span is known to take. A lookup table would fail beyond them."""
+    return ops.clip(moved, ops.min(source), ops.max(source))

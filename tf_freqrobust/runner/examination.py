@@ -12,13 +12,14 @@ from scipy import special
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier, heads
 from tf_freqrobust.classifier.classifier import PixelGrid, as_logits
-from tf_freqrobust.classifier.spans import find_spans
+from tf_freqrobust.classifier.spans import find_spans, is_preprocessing
 
 FEW_IMAGES = 4
 RANDOM_DRAWS = 20
 _REPEATS = 5
 # A head is also tried on logits this much smaller, where any shift of its boundary shows.
 _NEAR_TIE = 0.05
+_MOST_TIES = 1 / 8
 
 RunProgram = Callable[[Any, Classifier, Any, Any], Any]
 """Runs `function(classifier, rows, shared)`, given those four."""
@@ -69,6 +70,7 @@ class Structure(NamedTuple):
     members: int
     unusual: dict[int, str]
     """The results of unusual operations, with their scopes."""
+    nonlinear_preprocessing: bool
     reduced_precision: bool
 
 
@@ -109,6 +111,9 @@ def read_graph(classifier: Classifier, images: Tensor, _: None) -> Readings:
         head_start=heads.head_start(graph, spans),
         members=len(heads.member_scores(graph, spans)),
         unusual=unusual,
+        nonlinear_preprocessing=any(
+            not span.is_linear and is_preprocessing(span, graph) for span in spans.values()
+        ),
         reduced_precision=any("float16" in dtype for dtype in graph.dtypes),
     )
     return Readings(
@@ -253,10 +258,13 @@ def _choose_head(
 
 def _decides_the_answer(run: RunProgram, classifier: Classifier, images: np.ndarray) -> bool:
     trials = run(_head_on_other_logits, classifier, images, None)
+    # Rounding may tie a few real images. More ties than that move the boundary.
+    logits, outputs = trials[0]
+    if np.mean(logits.argmax(axis=1) != outputs.argmax(axis=1)) > _MOST_TIES:
+        return False
     logits, outputs = (np.concatenate(part) for part in zip(*trials, strict=True))
-    return bool(
-        np.all(outputs[np.arange(len(logits)), logits.argmax(axis=1)] == outputs.max(axis=1))
-    )
+    chosen = outputs[np.arange(len(logits)), logits.argmax(axis=1)]
+    return bool(np.all(chosen == outputs.max(axis=1)))
 
 
 def _head_on_other_logits(

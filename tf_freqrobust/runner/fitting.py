@@ -9,7 +9,7 @@ from keras import ops
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.classifier.spans import Span, find_spans, nonlinear_spans, row_size
-from tf_freqrobust.classifier.stand_ins import ImageMap, Secant, StandIn, StraightThrough
+from tf_freqrobust.classifier.stand_ins import ImageMap, Secant, StandIn, StraightThrough, within
 from tf_freqrobust.runner.examination import RunProgram
 
 SECANT_WIDTHS = (1 / 8, 1 / 2)
@@ -102,8 +102,8 @@ def _sample_spans(
         if copies and not remainder and source.shape[0] == target.shape[0]:
             width = SECANT_WIDTHS[0] * deviation
             noise = np.random.default_rng(1).uniform(-1, 1, source.shape[1:]).astype("float32")
-            step = ops.zeros_like(source) + width * noise
-            change = ops.reshape(span(source + step) - span(source - step), (-1,)) / 2
+            above, below = (within(source + way * width * noise, source) for way in (1, -1))
+            step, change = above - below, ops.reshape(span(above) - span(below), (-1,))
             for tiled in (False, True) if copies > 1 else (False,):
                 secant = Secant(width, copies, tiled)
                 predicted = secant.slopes(span, source) * secant.spread(step)
@@ -199,5 +199,6 @@ def _profile(
     (images, changes), (key, by_row) = rows, shared
     spans, values = _keyed_spans(classifier, images)
     changes = changes[:, :, None, None] if by_row else changes[:, None, :, None]
-    target = spans[key](ops.cast(values[spans[key].source], "float32") + changes)
+    source = ops.cast(values[spans[key].source], "float32")
+    target = spans[key](within(source + changes, source))
     return ops.mean(target, axis=(2, 3) if by_row else (1, 3))

@@ -21,11 +21,14 @@ from tf_freqrobust.runner.examination import (
 )
 from tf_freqrobust.threat import Threat
 
-_TRIAL_IMAGES = 8
+# A trial takes as many images as have this many values, but 4 to 16.
+_TRIAL_VALUES, _MOST_TRIAL_IMAGES = 2**17, 16
 _TRIAL_STEPS = (1.0, 0.5, 0.5, 0.25)
-_SMALL_STEP = 1 / 256
+# The slope is measured over this share of the noise. It must agree with the whole change in its
+# direction and, within a factor, in its size.
+_SMALL_STEP, _LEAST_COSINE, _SIZE_RATIO = 1 / 256, 0.5, 3.0
 # Steps along a useful gradient gain at least this many times what random steps change.
-_ABOVE_NOISE = 2.0
+_ABOVE_NOISE = 1.5
 # With this multiple, ordinary operations need no test of their own, however rough the model is.
 _FAR_ABOVE_NOISE = 10.0
 # A further route is worth its time if it gains this share of the best, in another direction.
@@ -61,7 +64,8 @@ class Trial:
         self, run: RunProgram, judge: Classifier, images: np.ndarray, threat: Threat
     ) -> None:
         self._run, self._judge = run, judge
-        self.images = first_few(images, _TRIAL_IMAGES)
+        count = np.clip(_TRIAL_VALUES // images[0].size, FEW_IMAGES, _MOST_TRIAL_IMAGES)
+        self.images = first_few(images, int(count))
         self._change = pixel_change(threat, images[0].size)
         self._floor = np.maximum(self.images - self._change, threat.value_range[0])
         self._ceiling = np.minimum(self.images + self._change, threat.value_range[1])
@@ -92,6 +96,10 @@ class Trial:
         is_strong = is_useful and bool(gain >= _FAR_ABOVE_NOISE * noise > 0 or np.all(best > 0))
         return Outcome(route, gain, directions[0], is_useful, is_strong)
 
+    @property
+    def moves_the_judge(self) -> bool:
+        return self._before[2] > 0
+
     @functools.cached_property
     def _before(self) -> tuple[np.ndarray, np.ndarray, float]:
         """The judge's answers, their margins, and how far random steps change those in all."""
@@ -110,8 +118,10 @@ class Trial:
         moved = read(self._run, self._judge, np.concatenate([noisy, nudged])).logits(self._judge)
         changes = _finite(moved).reshape(2, FEW_IMAGES, -1) - _finite(first.logits(self._judge))
         change, slope = changes - changes.mean(axis=2, keepdims=True)
-        size, slope = np.linalg.norm(change), slope / _SMALL_STEP
-        return bool(np.linalg.norm(slope - change) <= 2 * size <= 8 * np.linalg.norm(slope))
+        slope = slope / _SMALL_STEP
+        size, steepness = np.linalg.norm(change), np.linalg.norm(slope)
+        points_the_same_way = np.vdot(slope, change) >= _LEAST_COSINE * size * steepness
+        return bool(points_the_same_way and size / _SIZE_RATIO <= steepness <= size * _SIZE_RATIO)
 
     def _logits(self, images: np.ndarray) -> np.ndarray:
         if self._judge.combination or self._judge.draws > 1:
@@ -154,30 +164,43 @@ def _examine_body(
     """Each test costs more than the last, and an ordinary model needs only the first."""
     structure, sound = first.structure, Gradient((classifier,))
     unusual = list(structure.unusual.values())
+    has_suspects = bool(unusual) or structure.nonlinear_preprocessing
     # Rounding or randomness would drown the small step that measures the slope.
-    has_slope = not (unusual or structure.reduced_precision or structure.members)
+    has_slope = not (has_suspects or structure.reduced_precision or structure.members)
     has_slope &= classifier.draws == 1
     if has_slope and trial.is_smooth(first):
         return sound
-    own = trial.score(classifier, until_broken=not unusual)
-    if own.is_strong and not unusual:
-        return sound
-    every_span = has_slope or not own.is_useful
-    if not (unusual or every_span):
-        return sound
-    found = repairs.find_repairs(run, classifier, trial.images, trial.noisy, every_span)
-    if found is None:
-        if unusual and not own.direction.any():
-            return Gradient((), obstacle=f"layer {repairs.layer_at(classifier, unusual[0])!r}")
+    own = trial.score(classifier, until_broken=not has_suspects)
+    if own.is_strong and not has_suspects:
         return sound
 
-    outcomes = [own, *(trial.score(classifier.replace(bridges=each)) for each in found.candidates)]
-    routes = _distinct([outcome for outcome in outcomes if outcome.is_useful])
-    if not routes:
-        # Ordinary operations have a correct gradient, even if it is of little use on these images.
-        return Gradient((), obstacle=found.places) if unusual else sound
-    if routes == sound.routes:
-        return Gradient(routes, None, found.places, True) if found.has_gaps else sound
+    # The suspects alone come first, since a needless stand-in for a ReLU weakens the gradient.
+    obstacle = None
+    for every_span in (False, True) if has_suspects else (True,):
+        found = repairs.find_repairs(run, classifier, trial.images, trial.noisy, every_span)
+        candidates = (
+            [classifier.replace(bridges=each) for each in found.candidates] if found else []
+        )
+        routes = _distinct(
+            [each for each in (own, *map(trial.score, candidates)) if each.is_useful]
+        )
+        if routes:
+            return _repaired(routes, found) if found else sound
+        obstacle = obstacle or (found.places if found else None)
+
+    if unusual and (obstacle or not own.direction.any()):
+        return Gradient(
+            (), obstacle=obstacle or f"layer {repairs.layer_at(classifier, unusual[0])!r}"
+        )
+    if trial.moves_the_judge and not own.direction.any():
+        return Gradient((), obstacle=obstacle or "the model, in which it rounds to zero")
+    # Ordinary operations have a correct gradient, even if it is of little use on these images.
+    return sound
+
+
+def _repaired(routes: tuple[Classifier, ...], found: repairs.Repairs) -> Gradient:
+    if not any(route.bridges for route in routes):  # The model's own gradient was best after all.
+        return Gradient(routes, None, found.places, True) if found.has_gaps else Gradient(routes)
     repair = (
         f"The gradient is missing or misleading at {found.places}, so the attacks passed straight "
         "through (BPDA). The unaltered model judged every result."

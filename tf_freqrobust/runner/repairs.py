@@ -11,7 +11,7 @@ from tf_freqrobust.backend import Tensor
 from tf_freqrobust.backend.graph import Kind, replay
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.classifier.classifier import Bridge
-from tf_freqrobust.classifier.spans import Span, find_spans, nonlinear_spans
+from tf_freqrobust.classifier.spans import Span, find_spans, is_preprocessing, nonlinear_spans
 from tf_freqrobust.runner import fitting
 from tf_freqrobust.runner.examination import RunProgram
 
@@ -59,7 +59,7 @@ def find_repairs(
     perturbed: np.ndarray,
     every_span: bool,
 ) -> Repairs | None:
-    """Tests the spans that hold an unusual operation, or every one. None if all of them pass."""
+    """Tests the unusual spans and the preprocessing, or every span. None if all of them pass."""
     tests, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
     in_order = sorted(tests, key=lambda key: tests[key].target)
     faulty = {key: tests[key] for key in in_order if not tests[key].passed}
@@ -87,7 +87,8 @@ def _test_spans(
     suspects = {
         key: span
         for key, span in nonlinear_spans(graph, spans).items()
-        if span.operations[-1] in needed and (every_span or Kind.UNUSUAL in span.kinds)
+        if span.operations[-1] in needed
+        and (every_span or span.unusual or is_preprocessing(span, graph))
     }
     moved = replay(graph.operations, 0, classifier.on_grid(perturbed))
     tests = {}

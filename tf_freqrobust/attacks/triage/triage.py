@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from tf_freqrobust import results
 from tf_freqrobust.attacks.attack import Attack, check_positive
 from tf_freqrobust.attacks.search import Search
 from tf_freqrobust.attacks.triage import schedule
@@ -55,7 +54,7 @@ class Triage(Attack):
         if pairs is None or not has_same_units:
             pairs = Pairs(search, classes)
             pairs.start_from_best_points()
-        has_gradient &= plan.restriction != results.BLACK_BOX_ONLY
+        has_gradient &= plan.restriction is None  # Or else some of the gradient is missing.
         Audit(search, pairs, self.effort, without_gradient=~has_gradient).run()
         search.route = next(iter(plan.routes), plan.queried)
 
