@@ -53,10 +53,11 @@ class ImageMap:
 
 @dataclasses.dataclass(frozen=True)
 class Secant:
-    """For a span that acts value by value: its own finite difference over `width` to each side.
+    """For a span that acts value by value: the mean of its own finite differences.
 
-    That sees the jumps of a threshold or a thermometer code. Neighbouring values move in opposite
-    directions, so that a threshold which is set by their rank stays where it is.
+    They reach half, once and twice `width` to each side, so they see the jumps of a threshold or a
+    thermometer code, and the nearer ones more. Neighbouring values move in opposite directions, so
+    that a threshold which is set by their rank stays where it is.
 
     Attributes:
         copies: The number of target values for each source value.
@@ -68,11 +69,13 @@ class Secant:
     tiled: bool = False
 
     def __call__(self, span: Span, source: Tensor) -> Tensor:
-        return self.slopes(span, ops.stop_gradient(source)) * self.spread(source)
+        fixed = ops.stop_gradient(source)
+        slopes = [self.slopes(span, fixed, share * self.width) for share in (0.5, 1.0, 2.0)]
+        return sum(slopes) / len(slopes) * self.spread(source)
 
-    def slopes(self, span: Span, source: Tensor) -> Tensor:
+    def slopes(self, span: Span, source: Tensor, reach: Tensor) -> Tensor:
         signs = np.random.default_rng(0).choice([-1, 1], row_size(source.shape)).astype("float32")
-        steps = ops.zeros_like(source) + self.width * signs.reshape(source.shape[1:])
+        steps = ops.zeros_like(source) + reach * signs.reshape(source.shape[1:])
         above, below = (within(source + way * steps, source) for way in (1, -1))
         rise = ops.reshape(span(above) - span(below), (-1,))
         return ops.stop_gradient(ops.divide_no_nan(rise, self.spread(above - below)))

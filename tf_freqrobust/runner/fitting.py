@@ -12,9 +12,9 @@ from tf_freqrobust.classifier.spans import Span, find_spans, nonlinear_spans, ro
 from tf_freqrobust.classifier.stand_ins import ImageMap, Secant, StandIn, StraightThrough, within
 from tf_freqrobust.runner.examination import RunProgram
 
-SECANT_WIDTHS = (1 / 8, 1 / 2)
-"""As shares of the standard deviation of a span's input. For pixels, the first is about 8/255."""
-
+# Secants are compared with a straight line over this share of the source's standard deviation. For
+# pixels that is about 8/255.
+_TEST_WIDTH = 1 / 8
 _MOST_IMAGE_CHANNELS = 4
 # A more elaborate stand-in must leave at most this share of a simpler one's squared error.
 _CLEARLY_BETTER = 0.7
@@ -23,19 +23,15 @@ _WELL_EXPLAINED = 0.1
 
 
 class Fit(NamedTuple):
-    """`secant` has the width of the source's standard deviation. It is None unless it fits best."""
+    """`secant` is None unless it fits best. Its width is a quarter of the source's deviation."""
 
     linear: StandIn | None
     secant: Secant | None
 
-    @property
-    def straight_through(self) -> StandIn | None:
-        return self.linear or self.best(SECANT_WIDTHS[-1])
-
-    def best(self, width: float) -> StandIn | None:
+    def best(self, width: float | None = None) -> StandIn | None:
         if self.secant is None:
             return self.linear
-        return dataclasses.replace(self.secant, width=_rounded(width * self.secant.width))
+        return dataclasses.replace(self.secant, width=_rounded(width or self.secant.width))
 
 
 class _Sample(NamedTuple):
@@ -65,7 +61,7 @@ def fit(
             linear_error = sample.linear_error.mean()
         secant, errors = None, [error.mean() for error in sample.secant_errors]
         if errors and min(errors) < _CLEARLY_BETTER * linear_error:
-            secant = Secant(deviation, sample.copies, tiled=bool(np.argmin(errors)))
+            secant = Secant(deviation / 4, sample.copies, tiled=bool(np.argmin(errors)))
         elif sample.images is not None:
             linear = _image_map(run, classifier, images, key, *sample.images) or linear
         fits[key] = Fit(linear, secant)
@@ -100,13 +96,13 @@ def _sample_spans(
         slope = linear_error = None
         secant_errors = []
         if copies and not remainder and source.shape[0] == target.shape[0]:
-            width = SECANT_WIDTHS[0] * deviation
+            width = _TEST_WIDTH * deviation
             noise = np.random.default_rng(1).uniform(-1, 1, source.shape[1:]).astype("float32")
             above, below = (within(source + way * width * noise, source) for way in (1, -1))
             step, change = above - below, ops.reshape(span(above) - span(below), (-1,))
             for tiled in (False, True) if copies > 1 else (False,):
                 secant = Secant(width, copies, tiled)
-                predicted = secant.slopes(span, source) * secant.spread(step)
+                predicted = secant.slopes(span, source, width) * secant.spread(step)
                 secant_errors.append(in_every_row(_error(predicted, change), images))
             if copies == 1:
                 centred = ops.reshape(source - ops.mean(source), (-1,))

@@ -28,11 +28,14 @@ _TRIAL_STEPS = (1.0, 0.5, 0.5, 0.25)
 # direction and, within a factor, in its size.
 _SMALL_STEP, _LEAST_COSINE, _SIZE_RATIO = 1 / 256, 0.5, 3.0
 # Steps along a useful gradient gain at least this many times what random steps change.
-_ABOVE_NOISE = 1.5
+_ABOVE_NOISE = 2.0
+# Where little can be gained, a step along it must beat the opposite step on at least this many
+# images, and lose on at most this many.
+_LEAST_WINS, _MOST_LOSSES = 10, 2
 # With this multiple, ordinary operations need no test of their own, however rough the model is.
 _FAR_ABOVE_NOISE = 10.0
 # A further route is worth its time if it gains this share of the best, in another direction.
-_WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.9
+_WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.95
 # A repair goes before the model's own gradient only if it gains this many times as much.
 _CLEARLY_BETTER = 1.05
 
@@ -85,16 +88,29 @@ class Trial:
         for step in _TRIAL_STEPS:
             gradient = (run or self._run)(margin_gradient, route, (images, labels), None)
             directions.append(np.nan_to_num(gradient, posinf=0, neginf=0))
-            images = images + step * self._change * np.sign(directions[-1])
-            images = np.clip(images, self._floor, self._ceiling)
+            images = self._stepped(images, directions[-1], step)
             best = np.maximum(best, _margins(self._logits(images), labels))
             if not directions[0].any() or (until_broken and np.all(best > 0)):
                 break
         gain = float(np.sum(best - start))
         # Where the judge is flat, both are 0, and any gradient is better than none.
-        is_useful = bool(directions[0].any() and gain >= _ABOVE_NOISE * noise)
+        is_useful = bool(directions[0].any()) and (
+            gain >= _ABOVE_NOISE * noise or self._beats_its_opposite(directions[0])
+        )
         is_strong = is_useful and bool(gain >= _FAR_ABOVE_NOISE * noise > 0 or np.all(best > 0))
         return Outcome(route, gain, directions[0], is_useful, is_strong)
+
+    def _stepped(self, images: np.ndarray, gradient: np.ndarray, step: float = 1.0) -> np.ndarray:
+        return np.clip(images + step * self._change * np.sign(gradient), self._floor, self._ceiling)
+
+    def _beats_its_opposite(self, gradient: np.ndarray) -> bool:
+        along, against = (
+            _margins(self._logits(self._stepped(self.images, signs)), self._before[0])
+            for signs in (gradient, -gradient)
+        )
+        return bool(
+            np.sum(along > against) >= _LEAST_WINS and np.sum(along < against) <= _MOST_LOSSES
+        )
 
     @property
     def moves_the_judge(self) -> bool:

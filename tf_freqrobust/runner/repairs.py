@@ -41,7 +41,12 @@ class _Test(NamedTuple):
     """One span's figures, the same in every row, and what is known of it without running it."""
 
     error: Tensor
+    """Of the local slope, as a prediction of the whole change."""
     agreement: Tensor
+    """The gradient as a multiple of that slope."""
+    gradient_size: Tensor
+    reach: Tensor
+    """The typical change that the threat's noise makes to the span's source."""
     target: int
     scope: str
     contains: tuple[str, ...]
@@ -63,16 +68,24 @@ def find_repairs(
     tests, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
     in_order = sorted(tests, key=lambda key: tests[key].target)
     faulty = {key: tests[key] for key in in_order if not tests[key].passed}
+    fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty)) if faulty else {}
+    # A span that nothing can stand in for is left to the one around it, or else to its own gradient.
+    inside_another = {key for test in faulty.values() for key in test.contains}
+    for key in [key for key in faulty if fits[key].best() is None]:
+        if key in inside_another or faulty[key].gradient_size.any():
+            del faulty[key]
     if not faulty:
         return None
-    fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty))
     inside_another = {key for test in faulty.values() for key in test.contains}
     outermost = [key for key in faulty if key not in inside_another]
     innermost = [key for key, test in faulty.items() if not faulty.keys() & set(test.contains)]
-    # Passing straight through whole steps suits most. Secants see the jumps of single thresholds.
-    candidates = [tuple((key, fits[key].straight_through) for key in outermost)]
-    for width in fitting.SECANT_WIDTHS:
-        candidates.append(tuple((key, fits[key].best(width)) for key in innermost))
+    # Passing straight through whole steps suits most. Secants see the jumps of single thresholds:
+    # those within the reach of the threat's noise, or within a share of the values' own spread.
+    candidates = [
+        tuple((key, fits[key].linear or fits[key].best()) for key in outermost),
+        tuple((key, fits[key].best(faulty[key].reach.mean() / 2)) for key in innermost),
+        tuple((key, fits[key].best()) for key in innermost),
+    ]
     distinct = list({repr(bridges): bridges for bridges in candidates}.values())
     return Repairs(distinct, _places(classifier, {key: faulty[key].scope for key in outermost}))
 
@@ -94,24 +107,28 @@ def _test_spans(
     tests = {}
     for key, span in suspects.items():
         before, after = (ops.cast(each[span.source], "float32") for each in (values, moved))
-        error, agreement = (fitting.in_every_row(x, images) for x in _test(span, before, after))
+        error, agreement, size, reach = (
+            fitting.in_every_row(figure, images) for figure in _test(span, before, after)
+        )
         contains = tuple(other for other in suspects if span.contains(suspects[other]))
         scope = next(op.scope for op in span.operations if op.kind is not Kind.LINEAR)
-        tests[key] = _Test(error, agreement, span.target, scope, contains)
+        tests[key] = _Test(error, agreement, size, reach, span.target, scope, contains)
     return tests, images[:, 0, 0, 0]  # A program must return at least one array.
 
 
-def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
-    """How badly the local slope predicts the change, and the gradient over that slope."""
+def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
+    """The four figures of a `_Test`."""
     start, step = span(before), after - before
     change = span(after) - start
     slope = (span(before + _SMALL_STEP * step) - start) / _SMALL_STEP
     error = ops.divide_no_nan(ops.sum(ops.square(slope - change)), ops.sum(ops.square(change)))
-    if Kind.UNUSUAL not in span.kinds:
-        return error, ops.ones(())
+    reach = ops.sqrt(ops.mean(ops.square(step)))
+    if not span.unusual:
+        return error, ops.ones(()), ops.ones(()), reach
     weights = ops.stop_gradient(slope)
     gradient, _ = backend.input_gradient(lambda source: (span(source) * weights, None), before)
-    return error, ops.divide_no_nan(ops.sum(gradient * step), ops.sum(ops.square(slope)))
+    agreement = ops.divide_no_nan(ops.sum(gradient * step), ops.sum(ops.square(slope)))
+    return error, agreement, ops.max(ops.abs(gradient)), reach
 
 
 def _places(classifier: Classifier, scopes: dict[str, str]) -> str:
