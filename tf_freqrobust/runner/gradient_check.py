@@ -35,18 +35,18 @@ _LEAST_WINS, _MOST_LOSSES = 10, 2
 # With this multiple, ordinary operations need no test of their own, however rough the model is.
 _FAR_ABOVE_NOISE = 10.0
 # A further route is worth its time if it gains this share of the best, in another direction.
-_WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.95
+_WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.98
 # A repair goes before the model's own gradient only if it gains this many times as much.
 _CLEARLY_BETTER = 1.05
 
 
 def pixel_change(threat: Threat, image_size: int) -> float:
-    """How far the threat moves a pixel: at least a grey level, and rounded to a power of two.
+    """How far the threat moves a pixel, in whole grey levels and at least one.
 
-    A sweep over epsilons then needs only a few examinations.
+    Rounding spares a sweep over epsilons an examination for each.
     """
     epsilon = threat.epsilon / image_size ** (1 / threat.geometry().norm.order)
-    levels = 2 ** round(math.log2(np.clip(255 * epsilon, 1, 64)))
+    levels = max(1, math.floor(255 * epsilon + 1e-4))
     return levels / 255 * (threat.value_range[1] - threat.value_range[0])
 
 

@@ -69,7 +69,7 @@ def find_repairs(
     in_order = sorted(tests, key=lambda key: tests[key].target)
     faulty = {key: tests[key] for key in in_order if not tests[key].passed}
     fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty)) if faulty else {}
-    # A span that nothing can stand in for is left to the one around it, or else to its own gradient.
+    # A span that nothing can stand in for is left to the one around it, or to its own gradient.
     inside_another = {key for test in faulty.values() for key in test.contains}
     for key in [key for key in faulty if fits[key].best() is None]:
         if key in inside_another or faulty[key].gradient_size.any():
