@@ -11,6 +11,7 @@ from tf_freqrobust.attacks.losses import UNTARGETED, Examples, Objective
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.classifier.classifier import SMALLEST_PROBABILITY
+from tf_freqrobust.classifier.stand_ins import Secant
 from tf_freqrobust.frequency import projectors
 from tf_freqrobust.runner import Runner, Verdicts
 from tf_freqrobust.runner.gradient_check import logits_of
@@ -38,6 +39,11 @@ class Route(NamedTuple):
     runner: Runner
     classifier: Classifier
     is_exact: bool
+
+    @property
+    def smooths_jumps(self) -> bool:
+        """Whether its gradient only approximates steps that change the values a good deal."""
+        return any(isinstance(stand_in, Secant) for _, stand_in in self.classifier.bridges)
 
     def map(self, function: Function, rows: Any, shared: Any = None) -> Any:
         return self.runner.map(function, rows, shared, self.classifier)

@@ -28,7 +28,9 @@ class Audit:
         self._highest_gain = self._gain.copy()
         self._cohorts = (search.first_index + np.arange(len(self._gain))) // COHORT
         self._without_gradient = without_gradient & ~search.broken
-        self._suspect = self._without_gradient.copy()
+        # Single squares can find jumps that a smoothed gradient passes over.
+        is_smoothed = any(route.smooths_jumps for route in search.plan.routes[:1])
+        self._suspect = self._without_gradient | is_smoothed
 
     @property
     def _doubted(self) -> np.ndarray:
