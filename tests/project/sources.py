@@ -21,6 +21,7 @@ ROWS = [
     ["training", "analysis"],
     ["reporting"],
     ["assessment"],
+    ["hardening"],
     ["experiments"],
 ]
 ROW = {unit: row for row, units in enumerate(ROWS) for unit in units}
