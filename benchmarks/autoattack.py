@@ -9,8 +9,6 @@ Needs `torch` and `pyautoattack`.
 import fractions
 from pathlib import Path
 
-import keras
-import torch_port
 from absl import app, flags
 from attack_runs import ours, reference
 
@@ -24,10 +22,6 @@ ATTACKS = flags.DEFINE_list("attacks", ["Triage", "AutoAttack"], "Ours to run.")
 PEER_BATCH = flags.DEFINE_integer("peer_batch_size", 500, "The reference's batch size.")
 
 
-def load(path: str | Path) -> keras.Model:
-    return keras.saving.load_model(path, {"Rounding": torch_port.Rounding})
-
-
 def main(_: list[str]) -> None:
     source = fr.data.load(DATA.value)
     data = (source.subset(COUNT.value, 0) if len(source) > COUNT.value else source).arrays()
@@ -37,10 +31,12 @@ def main(_: list[str]) -> None:
         for norm, epsilon in (text.split(":") for text in THREATS.value):
             threat = fr.Threat(norm, float(fractions.Fraction(epsilon)))
             outcomes = {
-                name: ours(load(path), data, threat, getattr(fr.attacks, name)())
+                name: ours(fr.models.load(path), data, threat, getattr(fr.attacks, name)())
                 for name in ATTACKS.value
             }
-            peer = outcomes["reference"] = reference(load(path), data, threat, PEER_BATCH.value)
+            peer = outcomes["reference"] = reference(
+                fr.models.load(path), data, threat, PEER_BATCH.value
+            )
             for name, (robust, gradients, forwards, seconds) in outcomes.items():
                 print(
                     f"| {Path(path).stem} | {norm} {epsilon} | {name} | {robust.sum()} "

@@ -7,7 +7,6 @@
 from pathlib import Path
 
 import keras
-import torch_port
 from absl import app, flags
 from keras import layers
 
@@ -63,10 +62,6 @@ def main(_: list[str]) -> None:
         trainer.compile(optimizer=keras.optimizers.Adam(2e-3), loss=loss)
         trainer.fit(images, labels, batch_size=128, epochs=epochs, verbose=0)
         model.save(path)
-
-    standard = keras.saving.load_model(directory / "standard.keras")
-    front = [keras.Input(standard.input_shape[1:]), torch_port.Rounding()]
-    keras.Sequential([*front, *standard.layers]).save(directory / "rounding.keras")
 
 
 if __name__ == "__main__":

@@ -24,17 +24,6 @@ _TRIAL_VALUES = 100_000
 _fastest_layouts: dict[Any, torch.memory_format] = {}
 
 
-class Rounding(layers.Layer):
-    """Rounds pixels to a few levels: a defence that only hides the gradient."""
-
-    def __init__(self, levels: int = 16, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.levels = levels
-
-    def call(self, images: Any) -> Any:
-        return keras.ops.round(images * (self.levels - 1)) / (self.levels - 1)
-
-
 class _Function(nn.Module):
     def __init__(self, function: Callable[..., torch.Tensor]) -> None:
         super().__init__()
@@ -221,6 +210,4 @@ def _ported(layer: keras.Layer) -> nn.Module:
             return _Function(lambda x: x.permute(0, 2, 3, 1).flatten(1))
         case layers.Add():
             return _Function(torch.add)
-        case Rounding():
-            return _Function(lambda x: torch.round(x * (layer.levels - 1)) / (layer.levels - 1))
     raise ValueError(f"There is no port of {type(layer).__name__} ({layer.name}).")
