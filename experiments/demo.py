@@ -9,6 +9,7 @@ and tested on corrupted images. It needs no network, and takes about a minute on
 from __future__ import annotations
 
 import functools
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import keras
 
     from tf_freqrobust.data import Source
+    from tf_freqrobust.reporting.advice import Step
     from tf_freqrobust.results import Result
     from tf_freqrobust.results.directory import RunDirectory
 
@@ -41,7 +43,21 @@ def run(call: options.Call) -> None:
         directory.claim(call.settings())
         _train_and_measure(directory, call.flags.seed)
         runs = {name: fr.results.load(directory.path / name) for name in _trainings()}
-        print(publish(directory, runs, "Four ways to train a small CNN on Fashion-MNIST"))
+        title = "Four ways to train a small CNN on Fashion-MNIST"
+        print(publish(directory, runs, title, steps=[_next_step(Path(call.flags.output_dir))]))
+
+
+def _next_step(folder: Path) -> Step:
+    from tf_freqrobust.reporting.advice import Step
+
+    flags = [f"--model={folder / 'standard' / 'model.keras'}", "--data=sample"]
+    flags += [f"--epsilon={EPSILON}", f"--output_dir={folder / 'standard' / 'evaluate'}"]
+    return Step(
+        "See where one model is fragile.",
+        "This writes the full report of the standard model, with the commands that harden it. For a"
+        " model of your own, change --model and --data, and choose an --epsilon.",
+        shlex.join(["freqrobust", "evaluate", *flags]),
+    )
 
 
 def _train_and_measure(directory: RunDirectory, seed: int) -> None:

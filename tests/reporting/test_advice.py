@@ -41,6 +41,8 @@ def parsed(line):
     [
         ([evaluated()], ["Harden the model at L-inf 4/255."]),
         ([evaluated(robust=170)], []),
+        ([evaluated(robust=100)], ["Harden"]),
+        ([evaluated(robust=100, provenance={**MEASURED, "recorded_trainings": 1})], []),
         ([evaluated(robust=170), corruptions()], ["If blur"]),
         ([evaluated(robust=170), corruptions().replace(baseline=0.25)], []),
         ([evaluated(robust=170, weak_attack=True)], ["Measure it with the full attack."]),

@@ -69,8 +69,8 @@ def test_images_are_paired_by_name_whatever_their_order(tmp_path):
         ("new", "'=pets/<8>.png", "regressed"),
     ]
     text = Page(reporting.write_report(runs, tmp_path / "r.html").read_text("utf-8")).text
-    assert "new: 1 regressed file true class old new =pets/<8>.png" in text
-    assert "new: 1 fixed file true class old new =pets/<9>.png" in text
+    assert "new: 1 regressed under attack file true class old new =pets/<8>.png" in text
+    assert "new: 1 fixed under attack file true class old new =pets/<9>.png" in text
 
 
 @pytest.mark.parametrize(

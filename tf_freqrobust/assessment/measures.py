@@ -16,6 +16,7 @@ from tf_freqrobust.evaluation.corruptions import evaluate_corruptions
 from tf_freqrobust.evaluation.ood import evaluate_ood
 from tf_freqrobust.results import AdversarialResult, Result
 from tf_freqrobust.runner import Runner
+from tf_freqrobust.training import exposure
 
 _COARSE_STEPS, _FINE_SIDE = 8, 64
 _ONE_PASS = Work(forward_passes=1)
@@ -61,7 +62,10 @@ def _clean(s: Subject) -> list[Result]:
 def _adversarial(s: Subject, **changes: Any) -> list[AdversarialResult]:
     options = s.attack_options(attack=s.attack, checkpoint=s.checkpoint) | changes
     result = evaluate(s.model, s.sample, allow_chance=True, **options)
-    return [result.replace(at_chance=s.at_chance or result.at_chance)]
+    provenance = dict(result.provenance)
+    if trainings := exposure.trainings_of(s.model):
+        provenance["recorded_trainings"] = len(trainings)
+    return [result.replace(at_chance=s.at_chance or result.at_chance, provenance=provenance)]
 
 
 def _confirmation(s: Subject) -> list[Result]:

@@ -11,8 +11,8 @@ from tf_freqrobust.reporting.runs import Run, Runs, headline
 from tf_freqrobust.reporting.snippets import Python, Shell
 from tf_freqrobust.results import AdversarialResult, text
 
-# The share of the right answers that an attack must break for hardening to be worth its cost.
-FRAGILE = 0.25
+# Shares of the right answers that an attack breaks. The verdict uses them too.
+PARTLY_BROKEN, MOSTLY_BROKEN = 0.25, 0.5
 # APR halved the error of networks that lost 20 points or more, and did little for a loss of 4.
 _CORRUPTION_LOSS = 0.1
 _WIDE_INTERVAL = 0.1
@@ -85,7 +85,9 @@ def _harden(run: Run, write: Shell | Python, gate: Gate | None) -> Iterator[Step
     # Before and after would be compared under the same restriction, which shows nothing.
     if result is None or result.restriction or not result.broken_share:
         return
-    if result.broken_share >= FRAGILE or (gate and result.robust_accuracy < gate.fail_under):
+    # Hardening leaves many models partly broken, and they should not be sent round again.
+    bearable = MOSTLY_BROKEN if "recorded_trainings" in result.provenance else PARTLY_BROKEN
+    if result.broken_share > bearable or (gate and result.robust_accuracy < gate.fail_under):
         detail = "Adversarial training raises robust accuracy, and usually lowers clean accuracy."
         if "bands" in run:
             detail += " Keep every frequency: training in one band gives little robustness."

@@ -26,7 +26,7 @@ def fragile(result: AdversarialResult) -> Table | None:
         ]
         for index in chosen
     ]
-    header = [_heading(result), "true class", "attacked, it becomes", "confidence before"]
+    header = [_heading(result), "true class", "becomes", "confidence"]
     return Table([header, *rows], text_columns=3)
 
 
@@ -44,7 +44,7 @@ def confusions(result: AdversarialResult) -> Table | None:
         ]
         for (label, answer), count in pairs.most_common(_MOST_PAIRS)
     ]
-    header = ["true class", "attacked, it becomes", "images", "of those that were right"]
+    header = ["true class", "becomes", "images", "share"]
     return Table([header, *rows], text_columns=2) if rows else None
 
 
@@ -64,7 +64,7 @@ def changed(pairing: Pairing, labels: tuple[str, str]) -> Iterator[tuple[str, Ta
         notes = [f"These are the first {len(rows)}."] if len(chosen) > len(rows) else []
         if rows:
             header = [_heading(pairing.after), "true class", *labels]
-            heading = f"{labels[1]}: {len(chosen):,} {word}"
+            heading = f"{labels[1]}: {len(chosen):,} {word} under attack"
             yield heading, Table([header, *rows], notes, text_columns=4)
 
 

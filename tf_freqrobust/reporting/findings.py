@@ -38,9 +38,9 @@ def compare(runs: Runs) -> list[Finding]:
                 sharing.setdefault(lead, []).append(label)
         for lead, labels in sharing.items():
             lowest = [
-                f"{measure[run].format(measure[run].values.min())} of {run}" for run in labels
+                f"{run} at {measure[run].format(measure[run].values.min())}" for run in labels
             ]
-            detail = f"The most harmful band leaves {listed(lowest)}."
+            detail = f"At worst, an attack held to one band leaves {listed(lowest)}."
             found.append(
                 Finding(lead if len(labels) == len(runs) else f"{listed(labels)}: {lead}", detail)
             )

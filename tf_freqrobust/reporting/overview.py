@@ -20,8 +20,6 @@ from tf_freqrobust.reporting.runs import (
 from tf_freqrobust.reporting.tables import Table
 from tf_freqrobust.results import AdversarialResult, Result
 
-_MOSTLY_BROKEN = 0.5
-
 
 def verdict(runs: Runs) -> Finding | None:
     """How robust the model is, or which of several is the most robust. None without an attack."""
@@ -46,7 +44,7 @@ def _judgement(result: AdversarialResult) -> Iterator[str]:
     at = f"At {result.budget}, it" if result.budget else "It"
     if broken:
         yield f"{at} breaks {broken:,} of the {right:,} images that the model gets right."
-    if result.broken_share > _MOSTLY_BROKEN:
+    if result.broken_share > advice.MOSTLY_BROKEN:
         yield "The model is not robust to changes of this size."
     elif result.restriction:
         yield findings.caveat(result)
@@ -54,7 +52,7 @@ def _judgement(result: AdversarialResult) -> Iterator[str]:
         yield f"{result.attack} is weaker than Triage, so this may overstate robustness."
     elif result.warnings:
         yield "Read the warnings before you rely on this figure."
-    elif result.broken_share >= advice.FRAGILE:
+    elif result.broken_share > advice.PARTLY_BROKEN:
         yield "The model is only partly robust to changes of this size."
     elif right:
         yield "Most of its right answers withstand changes of this size."

@@ -2,10 +2,12 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 from tf_freqrobust import results
 from tf_freqrobust.reporting import exports, findings, overview
+from tf_freqrobust.reporting.advice import Step
 from tf_freqrobust.reporting.gate import Gate
 from tf_freqrobust.reporting.report import write_page
 from tf_freqrobust.reporting.runs import Runs
@@ -24,8 +26,12 @@ def publish(
     runs: Runs | None = None,
     title: str | None = None,
     gate: Gate | None = None,
+    steps: Sequence[Step] = (),
 ) -> str:
-    """Writes up `runs`, or else the directory's own results. Returns the text for the console."""
+    """Writes up `runs`, or else the directory's own results. Returns the text for the console.
+
+    `steps` are advised after those that follow from the results.
+    """
     if runs is None:
         runs = {directory.path.resolve().name: results.load(directory.path)}
     else:
@@ -41,7 +47,7 @@ def publish(
             with results.write_atomically(directory.path / name) as draft:
                 draft.write_text(content, "utf-8", errors="backslashreplace", newline="")
     command = directory.provenance.get("command")
-    report = write_page(runs, directory.path / REPORT_FILE, title, command, gate)
+    report = write_page(runs, directory.path / REPORT_FILE, title, command, gate, steps)
     verdict = textwrap.fill(" ".join(overview.verdict(runs) or ()), 100, break_on_hyphens=False)
     return "\n" + "\n\n".join(filter(None, [str(summary), verdict, f"Report: {report}"]))
 

@@ -74,7 +74,12 @@ def write_report(
 
 
 def write_page(
-    runs: Runs, path: PathLike, title: str | None, command: str | None, gate: Gate | None = None
+    runs: Runs,
+    path: PathLike,
+    title: str | None,
+    command: str | None,
+    gate: Gate | None = None,
+    steps: Sequence[advice.Step] = (),
 ) -> Path:
     is_comparison, run = len(runs) > 1, next(iter(runs.values()))
     summary, paired = overview.summary(runs), comparison.pairings(runs)
@@ -90,7 +95,7 @@ def write_page(
         tiles=[] if is_comparison else overview.tiles(run),
         summary=summary if is_comparison and len(summary.rows[0]) > 1 else None,
         cautions=findings.cautions(runs),
-        steps=advice.next_steps(runs, gate),
+        steps=[*advice.next_steps(runs, gate), *steps],
         findings=findings.compare(runs) if is_comparison else overview.describe(others),
         left_out=findings.left_out(runs),
         changes=_changes(paired) if paired else None,
@@ -123,7 +128,7 @@ def _fragile(runs: Runs) -> list[Exhibit]:
         (
             "The most fragile images",
             "Of the images that the attack broke, those of which the model was least sure before."
-            " Confidence is the probability that it gave the true class.",
+            " Confidence is the probability that it then gave the true class.",
             examples.fragile(result),
         ),
         (
@@ -170,11 +175,15 @@ def _sections(runs: Runs) -> dict[str, list[Exhibit]]:
         kind = kind_of(first(measure))
         parts = [{run: result} for run, result in measure.items()] if kind.alone else [measure]
         exhibits = [_exhibit(part, len(runs)) for part in parts]
-        for exhibit, previous in itertools.pairwise(exhibits[::-1]):
-            exhibit.caption = ""
-            if exhibit.conditions == previous.conditions:
+        for exhibit in exhibits[1:]:
+            if exhibit.conditions == exhibits[0].conditions:
                 exhibit.conditions = []
         sections.setdefault(kind.section, []).extend(exhibits)
+    explained = set()
+    for exhibit in itertools.chain(*sections.values()):
+        caption = exhibit.caption
+        exhibit.caption = "" if caption in explained else caption
+        explained.add(caption)
     return {name: exhibits for name, exhibits in sections.items() if exhibits}
 
 
