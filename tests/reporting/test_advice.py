@@ -146,6 +146,10 @@ def test_the_page_reads_one_way_up_without_reprs_and_warns_only_of_warnings(tmp_
     assert not re.search(r"\(\)|\[\d|\bNone\b|\bTrue\b|0\.01569", text)
 
 
+def test_the_public_summary_keeps_the_exact_setting():
+    assert str(reporting.summary(evaluated())).endswith("0.01569 (4/255); Triage(); 200 images.")
+
+
 def test_epsilon_is_in_255ths_on_the_axis_and_in_the_table():
     axes = [("epsilon", [2 / 255, 4 / 255, 8 / 255])]
     fields = {"name": "epsilon_curve", "title": "", "quantity": "accuracy", "axes": axes}

@@ -72,10 +72,11 @@ def tiles(run: Run) -> list[Tile]:
     return clean[:1] + [tile for tile in found if tile not in clean]
 
 
-def summary(runs: Any) -> Table:
+def summary(runs: Any, *, in_words: bool = False) -> Table:
     """A row for each run: clean accuracy, accuracy by band, robust accuracy, corruptions and OOD.
 
     `runs` is what `write_report` takes. A star marks the columns that overstate robustness.
+    The notes hold each result's exact `setting`, or with `in_words` that as the report words it.
 
     >>> weak = fr.results.AdversarialResult(labels=[0, 1], correct=[1, 1], robust=[0, 0])
     >>> print(summary({"standard": [weak], "trained": [weak.replace(robust=[1, 0])]}))
@@ -97,7 +98,7 @@ def summary(runs: Any) -> Table:
                 columns.setdefault(key, {})[run] = result.format(value)
                 names.append(key[0])
         if names:
-            facts = filter(None, [first(measure).restriction, *conditions(measure)])
+            facts = filter(None, [first(measure).restriction, *conditions(measure, in_words)])
             notes.append(f"{', '.join(dict.fromkeys(names))}: {'; '.join(facts)}.")
     restricted = [r for run in runs.values() for r in run.values() if kind_of(r).columns(r)]
     notes += dict.fromkeys(f"* {findings.caveat(r)}" for r in restricted if r.restriction)

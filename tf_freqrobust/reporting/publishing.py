@@ -54,7 +54,7 @@ def publish(
 
 def summary_with_remarks(runs: Runs) -> Table:
     """The summary, and under it what the checks found and what was not measured."""
-    summary = overview.summary(runs)
+    summary = overview.summary(runs, in_words=True)
     remarks = [f"Caution: {line}" for line in findings.cautions(runs)]
     remarks += [f"Not measured: {line}" for line in findings.left_out(runs)]
     has_figures = len(summary.rows[0]) > 1

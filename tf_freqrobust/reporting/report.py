@@ -82,7 +82,7 @@ def write_page(
     steps: Sequence[advice.Step] = (),
 ) -> Path:
     is_comparison, run = len(runs) > 1, next(iter(runs.values()))
-    summary, paired = overview.summary(runs), comparison.pairings(runs)
+    summary, paired = overview.summary(runs, in_words=True), comparison.pairings(runs)
     # The verdict has said what the headline attack found.
     others = {name: result for name, result in run.items() if result is not headline(run)}
     return pages.render(

@@ -107,11 +107,12 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def conditions(measure: ByRun) -> list[str]:
+def conditions(measure: ByRun, in_words: bool = True) -> list[str]:
     """The conditions of a measure: one line if the runs agree, else one for each variant."""
     sharing: dict[str, list[str]] = {}
     for label, result in measure.items():
-        sharing.setdefault(result.conditions, []).append(label)
+        exact = "; ".join(filter(None, [result.setting, result.sample]))
+        sharing.setdefault(result.conditions if in_words else exact, []).append(label)
     if len(sharing) == 1:
         return list(sharing)
     return [f"{', '.join(labels)}: {line}" for line, labels in sharing.items()]

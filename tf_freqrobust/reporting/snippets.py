@@ -89,7 +89,7 @@ class Shell:
         sample = {} if self._training_data else {"measures": measure, "samples": "all"}
         dropped = ("surrogate", "ood_data", "epsilons") if sample else ("surrogate",)
         trained = str(folder / "model.keras")
-        compared = {"labels": f"before,{name}", "output_dir": str(folder / "comparison")}
+        compared = {"labels": f"original,{name}", "output_dir": str(folder / "comparison")}
         return "\n".join(
             [
                 _line("train", flags | settings | {"output_dir": str(folder)}),
@@ -142,7 +142,7 @@ class Python:
                 *training,
                 f'before = fr.assess(model, data, threat, "{measure}")',
                 f'after = fr.assess(new_model, data, threat, "{measure}")',
-                'fr.reporting.write_report({"before": before, "after": after}, "comparison.html")',
+                'fr.reporting.write_report({"old": before, "new": after}, "comparison.html")',
             ]
         )
 
