@@ -211,6 +211,42 @@ def test_sweeps_and_trainers_refuse_a_model_without_any_gradient(case):
         trainer.fit(*case.data, verbose=0)
 
 
+@pytest.mark.parametrize("part", ["numpy", slow("comparison")])
+def test_a_part_without_a_gradient_heads_the_figure_and_stops_training(case, part):
+    other = linear.Case(seed=1).model
+
+    def scores(images):
+        if part == "numpy":
+            return opaque(case).before(images) + 1e-3 * other(images)
+        return case.model(images) + ops.cast(case.model(images) > other(images), "float32")
+
+    model = Wrapped(layers.Identity(), after=scores)
+    model.parts = [case.model, other]
+    result, _ = run(case, model, PGD(2), allow_chance=True)
+    assert result.restriction in ("gradient hidden", "black-box only")
+    trainer = fr.AdversarialTrainer(model, fr.Threat("linf", 0.01))
+    trainer.compile("sgd")
+    with pytest.raises(ValueError, match="needs a gradient"):
+        trainer.fit(*case.data, verbose=0)
+
+
+def test_a_surrogate_never_displaces_a_better_gradient(case):
+    loose = linear.linear_model(case.weights + 1.5 * linear.Case(seed=1).weights)
+    assert_as_the_bare_model(*run(case, case.model, surrogate=loose), tolerance=0)
+
+
+def test_progress_is_not_reused_for_a_function_whose_answers_have_changed(tmp_path):
+    case = linear.Case(count=8)
+
+    def function(images):
+        return case.model(images)
+
+    run(case, function, PGD(1), checkpoint=tmp_path / "progress.npz")
+    case.model.set_weights([-weight for weight in case.model.get_weights()])
+    with pytest.raises(ValueError, match="another evaluation"):
+        run(case, function, PGD(1), checkpoint=tmp_path / "progress.npz")
+
+
 def test_a_surrogate_lends_its_gradient_and_never_judges(case):
     # It has the model's gradient, but is sure of another class on every image.
     surrogate = linear.linear_model(case.weights, bias=np.array([0, 0, 0, 50.0]))
@@ -274,6 +310,19 @@ def test_integer_models_get_a_fitting_range_and_a_word_on_tiny_threats(case):
     data = np.round(case.images * 255), case.labels
     result = fr.evaluate(integer_model(case), data, fr.Threat("linf", 0.002, value_range=(0, 255)))
     assert result.robust_accuracy == result.clean_accuracy and "less than one" in result.notes[-1]
+
+
+def test_trainers_keep_wide_integers_and_refuse_a_threat_under_one_step(case):
+    front = [keras.Input(SHAPE, dtype="uint16"), layers.Rescaling(1 / 65535)]
+    model, data = (
+        keras.Sequential([*front, case.model]),
+        (np.round(case.images * 65535), case.labels),
+    )
+    trainer = fr.StandardTrainer(model)
+    trainer.compile("sgd")
+    assert trainer.evaluate(*data, return_dict=True, verbose=0)["accuracy"] == 1
+    with pytest.raises(ValueError, match="less than one step"):
+        fr.attack_batch(model, *data, fr.Threat("linf", 1e-6, value_range=(0, 65535)))
 
 
 def test_sweeps_give_the_bare_models_values(case):

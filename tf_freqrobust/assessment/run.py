@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,7 +24,7 @@ from tf_freqrobust.results import AdversarialResult, Result
 from tf_freqrobust.results.directory import PROGRESS_FILE, RunDirectory
 from tf_freqrobust.results.files import PathLike
 from tf_freqrobust.results.settings import Settings
-from tf_freqrobust.runner import Runner, attributes
+from tf_freqrobust.runner import Runner
 from tf_freqrobust.threat import Threat
 from tf_freqrobust.training import exposure
 
@@ -177,19 +176,13 @@ def _identity(s: Subject) -> dict[str, Any]:
 
 def _model_digest(model: Any, subject: Subject) -> str:
     runner = Runner(model, value_range=subject.threat.value_range)
-    logits = runner.judge(subject.data.subset(16).arrays(runner.value_range)[0]).logits
-    layers = attributes.describe(runner.model, portable=True)
-    digest = hashlib.sha256(repr([layers, attributes.describe_contents(runner.model)]).encode())
-    # Without weights, only its answers tell one exported model or function from another.
-    for array in [weight.numpy() for weight in runner.model.weights] or [logits]:
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:12]
+    runner.examine(subject.data.subset(16).arrays(runner.value_range)[0])
+    return runner.fingerprint()[:12]
 
 
 def _hides_its_gradient(subject: Subject) -> bool:
     runner = Runner(subject.model, threat=subject.threat, batch_size=subject.batch_size)
-    runner.judge(subject.data.subset(16).arrays(runner.value_range)[0])
-    return bool(runner.gradient.obstacle or runner.examination.hiding_head)
+    return not runner.examine(subject.data.subset(16).arrays(runner.value_range)[0]).is_plain
 
 
 def carry_out(

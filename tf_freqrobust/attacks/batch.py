@@ -63,12 +63,12 @@ def attack_batch(
     noise = np.random.default_rng(0).uniform(*threat.value_range, (_EXAMINED_IMAGES, *shape))
     runner = Runner(model, threat=threat, progress=False)
     backend.outside_trace(model, lambda: runner.examine(noise))
-    runner.require_gradient("Adversarial training")
+    geometry = runner.training_geometry(threat)
     classifier = runner.gradient.routes[0].replace(model=runner.model).single_draw
 
     is_one_hot = len(labels.shape) == 2 and labels.shape[1] != 1
     labels = ops.cast(labels, "float32") if is_one_hot else ops.reshape(labels, (-1,))
-    geometry, seed = runner.geometry(threat), _seed_tensor(seed, images)
+    seed = _seed_tensor(seed, images)
     return backend.in_graph(
         lambda *batch: attack_examined(classifier, geometry, attack, *batch), images, labels, seed
     )
@@ -86,10 +86,14 @@ def attack_examined(
     return attack.ascend(classifier, geometry, images, cross_entropy_odds(labels), seed)
 
 
-def check_runs_in_step(name: str, attack: Any) -> None:
-    """Raises unless the attack can run inside a step, on the loss that the step gives it."""
+def runs_in_step(attack: Any) -> bool:
+    """Whether the attack can take every step on every example, on any loss that it is given."""
     is_plain_pgd = isinstance(attack, PGD) and attack.loss == "ce" and not attack.target_classes
-    if not (is_plain_pgd or isinstance(attack, FGSM)):
+    return is_plain_pgd or isinstance(attack, FGSM)
+
+
+def check_runs_in_step(name: str, attack: Any) -> None:
+    if not runs_in_step(attack):
         raise ValueError(
             f"`{name}` runs inside the compiled step, so it must be a PGD or FGSM with the default "
             f"`loss` and `target_classes`. Received: {attack!r}."

@@ -7,6 +7,11 @@ from tf_freqrobust.attacks.square import Square
 from tf_freqrobust.runner import Runner
 
 _FIX = "A `surrogate`, such as the float model that this one was made from, can lend its gradient."
+_OWN_IS_BETTER = "The model's own gradient did better than the surrogate's, and was followed first."
+_USELESS = (
+    "The surrogate's gradients move the model no more than noise does. Check that both take the "
+    "same pixel range and have the same classes."
+)
 
 
 def make_plan(runner: Runner, attack: Attack) -> Plan:
@@ -18,19 +23,17 @@ def make_plan(runner: Runner, attack: Attack) -> Plan:
     queried = own[0] if own and not own[0].is_exact else exact
     plan = Plan((attack,), own, queried)
 
-    if runner.surrogate is not None and attack.uses_gradients:
+    if runner.surrogate is not None and attack.uses_gradients and attack.takes_repairs:
         lent = runner.surrogate.gradient.routes
         borrowed = tuple(Route(runner.surrogate, route, is_exact=False) for route in lent)
-        plan = plan._replace(routes=(*borrowed, *own))
-        if runner.surrogate_transfers:
-            return plan.noted(
+        if runner.prefers_surrogate:
+            return plan._replace(routes=(*borrowed, *own)).noted(
                 "Gradients came from the surrogate, and the model itself judged every result. "
                 "The less alike the two are, the more the figure may overstate robustness."
             )
-        plan = plan._replace(routes=(*own, *borrowed)).noted(
-            "The surrogate's gradients move the model no more than noise does. Check that both "
-            "take the same pixel range and have the same classes."
-        )
+        plan = plan._replace(routes=(*own, *borrowed)).noted(_OWN_IS_BETTER if own else _USELESS)
+    elif runner.surrogate is not None:
+        plan = plan.noted(f"{attack} runs on the model as it is, and did not use the surrogate.")
 
     if not own:
         attacks = (attack,) if attack.searches_black_box else (attack, Square())

@@ -14,7 +14,7 @@ class Kind(enum.Enum):
 
     LINEAR = enum.auto()
     NETWORK = enum.auto()
-    """A convolution, a matrix product or a pooling. Its gradient is always trusted."""
+    """A convolution or a matrix product. Its gradient is always trusted."""
     CONTINUOUS = enum.auto()
     """Its gradient is correct, but misleads where the function is steep or flat."""
     UNUSUAL = enum.auto()

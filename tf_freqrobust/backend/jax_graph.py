@@ -15,11 +15,11 @@ from tf_freqrobust.backend.graph import Bypass, Graph, Kind, Operation
 _NAMES = {
     Kind.LINEAR: """_pad _resize add add_any broadcast_in_dim concatenate convert_element_type copy
         dynamic_slice expand_dims gather neg pad reduce_sum reshape rev slice split squeeze stack
-        sub transpose unstack""",
-    Kind.NETWORK: "conv_general_dilated dot_general reduce_window_max reduce_window_sum",
+        sub transpose unstack reduce_window_sum""",
+    Kind.NETWORK: "conv_general_dilated dot_general",
     Kind.CONTINUOUS: """_var abs celu div elu erf erfc exp expm1 hard_sigmoid hard_silu hard_tanh
         integer_pow leaky_relu log log1p log_softmax logistic max min mul pow reduce_max reduce_min
-        relu relu6 rsqrt selu silu soft_sign softplus sqrt square tanh""",
+        relu relu6 rsqrt selu silu soft_sign softplus sqrt square tanh reduce_window_max""",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _ALIASES = {"stop_gradient": "StopGradient"}

@@ -11,16 +11,16 @@ from tensorflow.python.framework.function_def_to_graph import function_def_to_gr
 from tf_freqrobust.backend.graph import Bypass, Graph, Kind, Operation
 
 _NAMES = {
-    Kind.LINEAR: """Add AddN AddV2 BatchToSpaceND BiasAdd BroadcastTo Cast ConcatV2 DepthToSpace
-        EnsureShape ExpandDims GatherV2 Identity Mean MirrorPad Neg Pack Pad PadV2 Reshape
-        ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseV2 Roll ScaleAndTranslate Slice
-        SpaceToBatchND SpaceToDepth Split SplitV Squeeze StridedSlice Sub Sum Tile Transpose
+    Kind.LINEAR: """Add AddN AddV2 AvgPool BatchToSpaceND BiasAdd BroadcastTo Cast ConcatV2
+        DepthToSpace EnsureShape ExpandDims GatherV2 Identity Mean MirrorPad Neg Pack Pad PadV2
+        Reshape ResizeBicubic ResizeBilinear ResizeNearestNeighbor ReverseV2 Roll ScaleAndTranslate
+        Slice SpaceToBatchND SpaceToDepth Split SplitV Squeeze StridedSlice Sub Sum Tile Transpose
         Unpack""",
-    Kind.NETWORK: """AvgPool BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropInput Conv3D
-        DepthwiseConv2dNative Einsum FusedBatchNormV3 MatMul MaxPool""",
+    Kind.NETWORK: """BatchMatMulV2 BatchMatMulV3 Conv2D Conv2DBackpropInput Conv3D
+        DepthwiseConv2dNative Einsum FusedBatchNormV3 MatMul""",
     Kind.CONTINUOUS: """Abs ClipByValue DivNoNan Elu Erf Erfc Exp Expm1 LeakyRelu Log Log1p
         LogSoftmax Max Maximum Min Minimum Mul Pow RealDiv Relu Relu6 Rsqrt Selu Sigmoid Softmax
-        Softplus Softsign Sqrt Square SquaredDifference Tanh""",
+        MaxPool Softplus Softsign Sqrt Square SquaredDifference Tanh""",
 }
 _KINDS = {name: kind for kind, names in _NAMES.items() for name in names.split()}
 _IGNORE_VALUES = {"OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"}

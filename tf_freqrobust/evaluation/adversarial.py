@@ -36,7 +36,8 @@ def perturb(
 
     An image that the model already gets wrong comes back as it is. With `targets`, one class for
     each image, only that class is a success. A model of integer images gets whole
-    numbers, as float32. `surrogate` and `runner_options` are as in `evaluate`.
+    numbers, as float32, in the ball around the images as its own cast truncates them.
+    `surrogate` and `runner_options` are as in `evaluate`.
     """
     data = images, labels
     measurement = AttackMeasurement(model, data, threat, attack, seed, surrogate, **runner_options)

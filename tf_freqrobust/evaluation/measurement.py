@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from tf_freqrobust.attacks import FGSM, PGD, Attack, Search
+from tf_freqrobust.attacks.batch import runs_in_step
 from tf_freqrobust.attacks.losses import Objective
 from tf_freqrobust.attacks.plan import make_plan
 from tf_freqrobust.attacks.search import Plan
@@ -189,8 +190,7 @@ class AttackMeasurement(Measurement):
         """Where the attack ends. PGD and FGSM take every step, on wrong and broken images too."""
         attack = self.attack
         search = self.search(images, labels, first_index=first)
-        is_plain_pgd = isinstance(attack, PGD) and attack.loss == "ce" and not attack.target_classes
-        if not (is_plain_pgd or isinstance(attack, FGSM)):
+        if not runs_in_step(attack):
             self.notes.append(
                 f"{attack} stops at an image's first wrong answer, and leaves alone the images that"
                 " the model already gets wrong."

@@ -61,17 +61,15 @@ class Progress:
             self._save(self._path)
 
     def _absorb_model(self) -> None:
-        runner, plan = self._measurement.runner, self._measurement.plan
+        runner = self._measurement.runner
         self._digest.update(repr(attributes.describe(runner.model, portable=True)).encode())
         for weight in runner.model.weights:
             self._digest.update(weight.numpy().tobytes())
-        # What can change the gradient and leave the outputs as they are.
-        gradient = hashlib.sha256(repr(attributes.describe_contents(runner.model)).encode())
-        for weight in runner.surrogate.model.weights if runner.surrogate else ():
-            gradient.update(weight.numpy().tobytes())
-        self._gradient_digest = gradient.hexdigest()
+        # That digest misses functions, surrogates, and attributes that change only the gradient.
+        examined = (runner, runner.surrogate) if runner.surrogate else (runner,)
+        self._gradient_digest = "-".join(each.fingerprint() for each in examined)
         # A file without that digest is from before gradients were repaired, and could overstate.
-        if "gradient_digest" not in self._stored and (plan.notes or runner.examination.hiding_head):
+        if "gradient_digest" not in self._stored and not runner.examination.is_plain:
             self.tally = Tally()
 
     def _absorb(self, images: np.ndarray, labels: np.ndarray) -> None:

@@ -17,6 +17,8 @@ _HARMLESS_STATEFUL_OPS = (
     *("ResourceGather", "RestoreV2", "StatefulPartitionedCall", "VarHandleOp"),
     *("VarIsInitializedOp", "While", "XlaCallModule"),
 )
+# TensorFlow marks these as stateless, but they read files, write to URLs or call Python.
+_HARMFUL_STATELESS_OPS = ("Debug", "ImmutableConst", "MatchingFiles", "PyFunc", "ReadFile")
 _CHECKPOINT_WRITERS = ("SaveV2", "MergeV2Checkpoints")
 
 
@@ -170,6 +172,9 @@ def _side_effects(folder: Path) -> set[str]:
     return {
         name
         for name in names
-        if registry.op_def_for_type(name).is_stateful
-        and not name.startswith(_HARMLESS_STATEFUL_OPS)
+        if name.startswith(_HARMFUL_STATELESS_OPS)
+        or (
+            registry.op_def_for_type(name).is_stateful
+            and not name.startswith(_HARMLESS_STATEFUL_OPS)
+        )
     }

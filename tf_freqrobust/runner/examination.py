@@ -17,6 +17,7 @@ from tf_freqrobust.classifier.spans import find_spans, is_preprocessing
 FEW_IMAGES = 4
 RANDOM_DRAWS = 20
 _REPEATS = 5
+_EXACT_INTEGERS = 2**23  # Float32 holds every whole number up to twice this.
 # A head is also tried on logits this much smaller, where any shift of its boundary shows.
 _NEAR_TIE = 0.05
 _MOST_TIES = 1 / 8
@@ -59,6 +60,13 @@ class Examination:
     notes: tuple[str, ...]
     hiding_head: bool
     gradient: Gradient | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether attacks follow the gradient of the model's outputs, or of its final softmax."""
+        routes = self.gradient.routes if self.gradient else ()
+        is_whole = self.gradient is not None and not self.gradient.is_incomplete
+        return is_whole and routes == (self.classifier,) and not self.hiding_head
 
 
 class Structure(NamedTuple):
@@ -129,6 +137,8 @@ def pixel_grid(model: keras.Layer, value_range: tuple[float, float]) -> PixelGri
     """The values that the model takes, if it declares that they are integers."""
     low, high = value_range
     if _takes_integers(model):
+        limits = np.iinfo(model.inputs[0].dtype)
+        low, high = max(low, limits.min, -_EXACT_INTEGERS), min(high, limits.max, _EXACT_INTEGERS)
         if high - low <= 1:
             raise ValueError(
                 f"The model takes {model.inputs[0].dtype} images, but `value_range` is "

@@ -30,11 +30,8 @@ class Repairs(NamedTuple):
 
     candidates: list[tuple[Bridge, ...]]
     places: str
-
-    @property
-    def has_gaps(self) -> bool:
-        """Whether each set has a span for which no stand-in was found."""
-        return all(any(stand_in is None for _, stand_in in each) for each in self.candidates)
+    has_gaps: bool
+    """Whether some part of the model gets no gradient from any of them."""
 
 
 class _Test(NamedTuple):
@@ -65,7 +62,7 @@ def find_repairs(
     every_span: bool,
 ) -> Repairs | None:
     """Tests the unusual spans and the preprocessing, or every span. None if all of them pass."""
-    tests, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
+    tests, dead_ends, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
     in_order = sorted(tests, key=lambda key: tests[key].target)
     faulty = {key: tests[key] for key in in_order if not tests[key].passed}
     fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty)) if faulty else {}
@@ -74,7 +71,7 @@ def find_repairs(
     for key in [key for key in faulty if fits[key].best() is None]:
         if key in inside_another or faulty[key].gradient_size.any():
             del faulty[key]
-    if not faulty:
+    if not (faulty or dead_ends):
         return None
     inside_another = {key for test in faulty.values() for key in test.contains}
     outermost = [key for key in faulty if key not in inside_another]
@@ -86,13 +83,15 @@ def find_repairs(
         tuple((key, fits[key].best(faulty[key].reach.mean() / 2)) for key in innermost),
         tuple((key, fits[key].best()) for key in innermost),
     ]
-    distinct = list({repr(bridges): bridges for bridges in candidates}.values())
-    return Repairs(distinct, _places(classifier, {key: faulty[key].scope for key in outermost}))
+    distinct = list({repr(bridges): bridges for bridges in candidates if bridges}.values())
+    has_gaps = bool(dead_ends) or any(fits[key].best() is None for key in outermost)
+    scopes = {key: faulty[key].scope for key in outermost} | dead_ends
+    return Repairs(distinct, _places(classifier, scopes), has_gaps)
 
 
 def _test_spans(
     classifier: Classifier, rows: tuple[Tensor, Tensor], every_span: bool
-) -> tuple[dict[str, _Test], Tensor]:
+) -> tuple[dict[str, _Test], dict[str, str], Tensor]:
     images, perturbed = rows
     graph = classifier.graph(images)
     spans, values = find_spans(graph), graph.evaluate({})[1]
@@ -113,7 +112,16 @@ def _test_spans(
         contains = tuple(other for other in suspects if span.contains(suspects[other]))
         scope = next(op.scope for op in span.operations if op.kind is not Kind.LINEAR)
         tests[key] = _Test(error, agreement, size, reach, span.target, scope, contains)
-    return tests, images[:, 0, 0, 0]  # A program must return at least one array.
+    # No gradient passes a float that is made of integers or booleans alone. If those come from
+    # several branches of the network, no span is small enough to stand in for.
+    dead_ends = {
+        f"{last.name}#{span.target}": last.scope
+        for span in spans.values()
+        if (last := span.operations[-1]) in needed
+        and Kind.NETWORK in span.kinds
+        and not any("float" in graph.dtypes[tensor] for tensor in last.inputs)
+    }
+    return tests, dead_ends, images[:, 0, 0, 0]  # A program must return at least one array.
 
 
 def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 """The one route from data through a model."""
 
 import dataclasses
+import hashlib
 import itertools
 import math
 import weakref
@@ -96,8 +97,8 @@ class Runner:
         self._draws = itertools.count()
         self._examination: Examination | None = None
         self.surrogate: Runner | None = None
-        self.surrogate_transfers = False
-        """Whether steps along the surrogate's gradient move the model more than noise does."""
+        self.prefers_surrogate = False
+        """Whether its gradient moves the model more than noise does, and more than the model's."""
         if surrogate is not None:
             self.surrogate = Runner(
                 surrogate, batch_size=batch_size, jit_compile=jit_compile, threat=threat
@@ -134,9 +135,29 @@ class Runner:
         grid = self.examination.classifier.grid
         return threat.geometry(pixel_step=grid.step if grid else None)
 
-    def require_gradient(self, purpose: str, otherwise: str = "") -> None:
-        """Raises unless the model has a gradient, its own or a repaired one."""
-        if not self.gradient.routes:
+    def training_geometry(self, threat: Threat) -> Geometry:
+        """As `geometry`. Raises where training would silently attack too little, or not at all."""
+        self.require_gradient("Adversarial training", whole=True)
+        geometry = self.geometry(threat)
+        if threat.epsilon and not geometry.radius:
+            raise ValueError(
+                f"The model takes whole pixel values, and {threat.unrestricted()} allows less than "
+                "one step, so training would change no image. Use a larger `epsilon`."
+            )
+        return geometry
+
+    def fingerprint(self) -> str:
+        """A digest of the examined model, which is the same in every process."""
+        layers = attributes.describe(self.model, portable=True)
+        digest = hashlib.sha256(repr([layers, attributes.describe_contents(self.model)]).encode())
+        # Without weights, only its answers tell one exported model or function from another.
+        for array in [weight.numpy() for weight in self.model.weights] or [self._first_outputs]:
+            digest.update(array.tobytes())
+        return digest.hexdigest()
+
+    def require_gradient(self, purpose: str, otherwise: str = "", whole: bool = False) -> None:
+        """Raises unless the model has a gradient, its own or a repaired one: if `whole`, in all parts."""
+        if not self.gradient.routes or (whole and self.gradient.is_incomplete):
             raise NotApplicable(
                 f"{purpose} needs a gradient, and none could be had through "
                 f"{self.gradient.obstacle}. Use the model that this one was made from, or write "
@@ -223,6 +244,7 @@ class Runner:
         found, first = examination.examine_outputs(
             self._run, classifier, images, lambda: self._programs.is_pure(examination.read_graph)
         )
+        self._first_outputs = first.outputs
         if self._threat is not None:
             gradient = self._examine_gradient(found.classifier, images, first, weights)
             found = dataclasses.replace(found, gradient=gradient)
@@ -259,7 +281,12 @@ class Runner:
             )
         assert self._threat is not None
         trial = gradient_check.Trial(self._run, found.classifier, images, self._threat)
-        self.surrogate_transfers = trial.score(other.gradient.routes[0], other._run).is_useful
+        lent = trial.score(other.gradient.routes[0], other._run)
+        assert found.gradient is not None
+        own = () if found.gradient.is_incomplete else found.gradient.routes[:1]
+        self.prefers_surrogate = lent.is_useful and all(
+            lent.gain > trial.score(route).gain for route in own
+        )
 
     def _is_stale(self, classifier: Classifier, images: np.ndarray) -> bool:
         """Whether the model has changed since it was compiled, other than in its weights."""

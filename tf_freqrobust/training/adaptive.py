@@ -101,7 +101,7 @@ class AdaptiveTrainer(StandardTrainer):
         is_single = ops.cast(steps == 1, "float32")
         centre = geometry.apply(batch.images, 2 * is_single * noise)
         relative_step = ops.clip(1.5 / steps, 0.25, 1.0)
-        classifier, loss = self.classifier.with_fast_gradients(), cross_entropy_odds(batch.targets)
+        classifier, loss = self.classifier, cross_entropy_odds(batch.targets)
 
         def step(_: Tensor, position: Position) -> Position:
             gradient, _ = classifier.gradient(geometry.apply(centre, position.delta), loss)

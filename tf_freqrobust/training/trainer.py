@@ -165,6 +165,7 @@ class StandardTrainer(Wrapper):
         robust *= batches.is_correct(logits, batch.targets)
         # Without a gradient the attack has shown nothing, so the example does not count.
         robust *= ops.cast(ops.any(ops.abs(gradient) > 0, axis=(1, 2, 3)), robust.dtype)
+        robust *= float(self.has_whole_gradient)
         self.robust_accuracy.update_state(robust[: batch.count])
         return logs | {"robust_accuracy": self.robust_accuracy.result()}
 

@@ -134,8 +134,6 @@ class Wrapper(engine.Steps):
         if (key := f"{images.shape[1:]} {threat}") == self._examined:
             return
         value_range = threat.value_range if threat else self.guard.value_range
-        if not np.isfinite(value_range).all():
-            value_range = (0, 255)  # Only a model of integer images needs it.
         runner = Runner(self.model, value_range=value_range, threat=threat, progress=False)
         found = runner.examine(images)
         # An untrained model's one logit can pass for a probability, so there the loss decides.
@@ -148,11 +146,12 @@ class Wrapper(engine.Steps):
         route = found.classifier
         if threat is not None:
             if self.perturbs:
-                runner.require_gradient("Adversarial training")
+                runner.training_geometry(threat)
                 self.inner_augmentation = InnerAugmentation.find(
                     runner.model, images.shape[1:], value_range
                 )
             route = next(iter(runner.gradient.routes), route)
+            self.has_whole_gradient = not runner.gradient.is_incomplete
             self.geometries = Geometries(*map(runner.geometry, (threat, threat.unrestricted())))
             if self._may_drop_xla and self.jit_compile and not runner.gradient_compiles(images):
                 self.jit_compile = False
