@@ -213,15 +213,16 @@ def test_sweeps_and_trainers_refuse_a_model_without_any_gradient(case):
 
 @pytest.mark.parametrize("part", ["numpy", slow("comparison")])
 def test_a_part_without_a_gradient_heads_the_figure_and_stops_training(case, part):
-    other = linear.Case(seed=1).model
+    other, convolutions = linear.Case(seed=1).model, [layers.Conv2D(1, 1) for _ in range(2)]
 
     def scores(images):
         if part == "numpy":
             return opaque(case).before(images) + 1e-3 * other(images)
-        return case.model(images) + ops.cast(case.model(images) > other(images), "float32")
+        first, second = (convolve(images - 0.5) for convolve in convolutions)
+        return case.model(images + 1e-3 * ops.cast(first > second, "float32"))
 
     model = Wrapped(layers.Identity(), after=scores)
-    model.parts = [case.model, other]
+    model.parts = [case.model, other, *convolutions]
     result, _ = run(case, model, PGD(2), allow_chance=True)
     assert result.restriction in ("gradient hidden", "black-box only")
     trainer = fr.AdversarialTrainer(model, fr.Threat("linf", 0.01))

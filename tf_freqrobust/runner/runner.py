@@ -156,7 +156,7 @@ class Runner:
         return digest.hexdigest()
 
     def require_gradient(self, purpose: str, otherwise: str = "", whole: bool = False) -> None:
-        """Raises unless the model has a gradient, its own or a repaired one: if `whole`, in all parts."""
+        """Raises unless the model has a gradient, repaired or not: if `whole`, in every part."""
         if not self.gradient.routes or (whole and self.gradient.is_incomplete):
             raise NotApplicable(
                 f"{purpose} needs a gradient, and none could be had through "
