@@ -247,13 +247,14 @@ def test_two_classes_that_ignore_a_band_are_not_taken_for_saturated(rng, restric
 
 
 @pytest.mark.parametrize("waking", [0, 1], ids=["constant", "dead units"])
-def test_a_collapsed_model_is_not_taken_for_a_saturated_one(case, waking):
+def test_a_collapsed_model_is_measured_and_headed_as_flat(case, waking):
     def after(logits):
         return waking * ops.relu(logits[:, :2] - 100) + np.array([2, 0], "float32")
 
     model = Wrapped(case.model, after=after)
     data = case.images[:4], [0, 0, 0, 1]
-    assert fr.evaluate(model, data, fr.Threat("linf", 0.01), PGD()).robust_accuracy == 0.75
+    result = fr.evaluate(model, data, fr.Threat("linf", 0.01), PGD())
+    assert (result.robust_accuracy, result.restriction) == (0.75, "gradient hidden")
 
 
 def test_every_measure_repairs_a_missing_gradient(case):

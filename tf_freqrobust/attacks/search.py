@@ -80,6 +80,11 @@ class Ledger:
     """Sentences with a `{count}`, and the number of examples that each applies to."""
 
     @property
+    def flat(self) -> int:
+        """The number of times that an example survived with its scores unchanged."""
+        return self.findings.get(_FLAT, 0)
+
+    @property
     def notes(self) -> list[str]:
         return [text.format(count=f"{count:,}") for text, count in self.findings.items()]
 

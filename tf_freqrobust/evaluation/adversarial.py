@@ -96,6 +96,7 @@ def evaluate(
     tally = progress.tally
     measurement.baseline(tally.answers)
     measurement.notes += tally.notes
+    measurement.check_flatness(tally.ledger, tally.robust.sum())
     record = measurement.record()
     del record["count"]  # It follows from the verdicts.
     return AdversarialResult(
@@ -165,6 +166,7 @@ def epsilon_curve(
         answers.add(labels, search.verdicts)
     baseline = measurement.baseline(answers)
     measurement.notes += ledger.notes
+    measurement.check_flatness(ledger, robust.sum())
     record = measurement.record(stages=ledger.stages)
     return Result.from_counts(
         robust,

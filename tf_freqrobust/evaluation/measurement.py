@@ -12,14 +12,16 @@ from tf_freqrobust.attacks import FGSM, PGD, Attack, Search
 from tf_freqrobust.attacks.batch import runs_in_step
 from tf_freqrobust.attacks.losses import Objective
 from tf_freqrobust.attacks.plan import make_plan
-from tf_freqrobust.attacks.search import Plan
+from tf_freqrobust.attacks.search import Ledger, Plan
 from tf_freqrobust.backend import Tensor
 from tf_freqrobust.classifier import Classifier
 from tf_freqrobust.data import Source, checks, streaming
 from tf_freqrobust.evaluation import sanity
-from tf_freqrobust.results import BLACK_BOX_ONLY
+from tf_freqrobust.results import BLACK_BOX_ONLY, GRADIENT_HIDDEN
 from tf_freqrobust.runner import Model, Runner, RunnerOptions
 from tf_freqrobust.threat import Threat
+
+_MOST_FLAT = 0.05
 
 
 class Measurement:
@@ -158,6 +160,7 @@ class AttackMeasurement(Measurement):
             **options,
         )
         self.threat, self.attack = threat, attack
+        self._flatness: str | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -186,6 +189,11 @@ class AttackMeasurement(Measurement):
             )
         return Search(self.runner, self.plan, threat, images, labels, seed=self.seed, **options)
 
+    def check_flatness(self, ledger: Ledger, survivors: int) -> None:
+        """A few flat examples get a note. Where many are, the figure itself cannot be trusted."""
+        if ledger.flat > _MOST_FLAT * survivors:
+            self._flatness = GRADIENT_HIDDEN
+
     def final_points(self, images: np.ndarray, labels: np.ndarray, first: int = 0) -> np.ndarray:
         """Where the attack ends. PGD and FGSM take every step, on wrong and broken images too."""
         attack = self.attack
@@ -207,7 +215,7 @@ class AttackMeasurement(Measurement):
     def record(self, **settings: Any) -> dict[str, Any]:
         """Also the threat and the attack, as provenance, setting and restriction."""
         record = super().record(**settings)
-        restrictions = [self.plan.restriction, self.threat.restriction]
+        restrictions = [self.plan.restriction or self._flatness, self.threat.restriction]
         return record | {
             "setting": f"{self.threat}; {self.attack}",
             "restriction": "; ".join(filter(None, restrictions)) or None,

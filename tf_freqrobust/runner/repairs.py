@@ -49,9 +49,12 @@ class _Test(NamedTuple):
     contains: tuple[str, ...]
 
     @property
+    def agrees(self) -> bool:
+        return bool(abs(self.agreement.mean() - 1) < _MOST_DISAGREEMENT)
+
+    @property
     def passed(self) -> bool:
-        agrees = abs(self.agreement.mean() - 1) < _MOST_DISAGREEMENT
-        return bool(agrees and self.error.mean() < _MOST_ERROR)
+        return self.agrees and bool(self.error.mean() < _MOST_ERROR)
 
 
 def find_repairs(
@@ -64,7 +67,11 @@ def find_repairs(
     """Tests the unusual spans and the preprocessing, or every span. None if all of them pass."""
     tests, dead_ends, _ = run(_test_spans, classifier.single_draw, (images, perturbed), every_span)
     in_order = sorted(tests, key=lambda key: tests[key].target)
-    faulty = {key: tests[key] for key in in_order if not tests[key].passed}
+    # In a narrow layer a jump may not show on so few images, but it does in the layer's twins.
+    jumping = {_operations(key) for key, test in tests.items() if not test.agrees}
+    faulty = {
+        key: tests[key] for key in in_order if not tests[key].passed or _operations(key) in jumping
+    }
     fits = fitting.fit(run, classifier.single_draw, perturbed, tuple(faulty)) if faulty else {}
     # A span that nothing can stand in for is left to the one around it, or to its own gradient.
     inside_another = {key for test in faulty.values() for key in test.contains}
@@ -139,11 +146,15 @@ def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
     return error, agreement, ops.max(ops.abs(gradient)), reach
 
 
+def _operations(key: str) -> tuple[str, ...]:
+    return tuple(key.partition("#")[0].split(","))
+
+
 def _places(classifier: Classifier, scopes: dict[str, str]) -> str:
     """Such as "layer 'quantise' (Round)". `scopes` are by the spans' keys."""
     operations: dict[str, list[str]] = {}
     for key, scope in scopes.items():
-        operations.setdefault(layer_at(classifier, scope), []).extend(key.split("#")[0].split(","))
+        operations.setdefault(layer_at(classifier, scope), []).extend(_operations(key))
     places = [
         f"layer {layer!r} ({', '.join(list(dict.fromkeys(names))[:_PLACES_NAMED])})"
         for layer, names in operations.items()

@@ -26,8 +26,12 @@ Model: TypeAlias = keras.Layer | Callable[..., Any]
 """A Keras classifier, or a function from a batch of images to their class scores."""
 
 COHORT = 64
-"""Pools hold whole cohorts of this many consecutive examples, whatever the batch size."""
+"""Pools hold whole cohorts of this many consecutive examples, whatever the batch size.
+
+Only images so large that a cohort would take gigabytes are pooled in smaller numbers.
+"""
 _POOL_VALUES, _LARGEST_POOL = 2**22, 2048
+_MOST_COHORT_VALUES = 2**25
 _FIRST_LOOK = 16
 _TINY_MODEL_VALUES = 2**14
 _ADAPTERS = "_freqrobust_adapters"
@@ -176,7 +180,8 @@ class Runner:
         size = self.batch_size
         if pooled:
             size = max(size, min(_POOL_VALUES // images[0].size, _LARGEST_POOL))
-            size = COHORT * math.ceil(size / COHORT)
+            if COHORT * images[0].size <= _MOST_COHORT_VALUES:
+                size = COHORT * math.ceil(size / COHORT)
         if count is None:  # Perhaps a generator, which cannot be read again from its start.
             parts = streaming.rebatch(itertools.chain([first], parts), size)
         else:
