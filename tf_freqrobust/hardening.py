@@ -67,10 +67,11 @@ def harden(
     validation = None if validation is None else as_source(validation, threat.value_range)
     _check_pixels(model, data, threat)
     held_in = data if validation is not None else data.split(settings.get("validation_size"))[0]
-    defaults = {"fine_tune": True, "batch_size": min(fine_tuning.BATCH_SIZE, len(held_in))}
+    settings.setdefault("fine_tune", True)
+    settings.setdefault("batch_size", min(fine_tuning.BATCH_SIZE, len(held_in)))
     if epochs is not None:
         settings["epochs"] = epochs
-    recipe = training.Recipe(threat=threat, **(defaults | settings))
+    recipe = training.Recipe(threat=threat, **settings)
 
     def copy() -> keras.Model:
         twin = copy_model(model, data.image_shape)

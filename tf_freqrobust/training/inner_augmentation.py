@@ -75,8 +75,9 @@ class InnerAugmentation:
         colour = np.linspace(0.3, 0.6, channels)
         plain = np.stack([np.full(image_shape, value) for value in (0, 1, colour)])
         noise = random.random((2, *image_shape), "float32")
+        probes = (low + (high - low) * plain).astype("float32")
         steps: list[_Step] = []
-        for layer, seen in _inputs_of_candidates(model, np.float32(low + (high - low) * plain)):
+        for layer, seen in _inputs_of_candidates(model, probes):
             is_taken = any(layer in shortcuts.all_layers(step.layer) for step in steps)
             if is_taken or seen.ndim != 4 or (len(seen), seen.shape[-1]) != (3, channels):
                 continue
