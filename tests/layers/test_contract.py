@@ -101,8 +101,10 @@ def test_sequential_models_keep_float32_under_mixed_precision(chain, images):
 
 @each_chain
 def test_gradients_flow_and_stay_finite_on_black_images(chain, images):
+    layers = CHAINS[chain]()  # Their variables cannot be made while a gradient is traced.
+
     def loss(inputs):
-        return ops.sum(ops.square(apply(CHAINS[chain](), inputs, training=True) - 0.5)), None
+        return ops.sum(ops.square(apply(layers, inputs, training=True) - 0.5)), None
 
     images[0] = 0
     gradient = np.asarray(backend.input_gradient(loss, images)[0])

@@ -101,10 +101,10 @@ class AdaptiveTrainer(StandardTrainer):
         is_single = ops.cast(steps == 1, "float32")
         centre = geometry.apply(batch.images, 2 * is_single * noise)
         relative_step = ops.clip(1.5 / steps, 0.25, 1.0)
-        classifier, loss = self.classifier, cross_entropy_odds(batch.targets)
+        loss = cross_entropy_odds(batch.targets)
 
         def step(_: Tensor, position: Position) -> Position:
-            gradient, _ = classifier.gradient(geometry.apply(centre, position.delta), loss)
+            gradient, _ = self.classifier.gradient(geometry.apply(centre, position.delta), loss)
             return geometry.step(position, gradient, relative_step, centre)
 
         start = geometry.position(geometry.project((1 - is_single) * noise, centre))
