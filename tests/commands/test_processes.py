@@ -11,7 +11,7 @@ from tests.training import programs
 from tf_freqrobust.experiments import demo
 from tf_freqrobust.results.directory import PROGRESS_FILE
 
-TINY = ["--epochs=1", "--width=2", "--batch_size=16", "--validation_steps=2"]
+TINY = ["--epochs=2", "--width=4", "--batch_size=8", "--learning_rate=0.01", "--validation_steps=2"]
 DIE_AT_SECOND_SAVE = f"""
 import os, signal, sys
 
@@ -97,7 +97,11 @@ def test_custom_layers_on_two_replicas(launch, colours, tmp_path):
     (tmp_path / "mine.py").write_text(source)
     defined = {"__name__": "mine"}
     exec(source, defined)
-    layers = [defined["Twice"](), keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3)]
+    layers = [
+        defined["Twice"](),
+        keras.layers.GlobalAveragePooling2D(),
+        keras.layers.Dense(3, kernel_initializer="identity"),
+    ]
     keras.Sequential([keras.Input((16, 16, 3)), *layers]).save(tmp_path / "mine.keras")
     flags = ["--model=mine.keras", "--import_module=mine.py", f"--data={colours / 'data.npz'}"]
     flags += ["--epochs=1", "--batch_size=16", "--strategy=mirrored", "--cpu_devices=2"]

@@ -31,7 +31,8 @@ def make_plan(runner: Runner, attack: Attack) -> Plan:
                 "Gradients came from the surrogate, and the model itself judged every result. "
                 "The less alike the two are, the more the figure may overstate robustness."
             )
-        plan = plan._replace(routes=(*own, *borrowed)).noted(_OWN_IS_BETTER if own else _USELESS)
+        plan = plan._replace(routes=(*own, *borrowed))
+        plan = plan.noted(_OWN_IS_BETTER if runner.surrogate_transfers else _USELESS)
     elif runner.surrogate is not None:
         plan = plan.noted(f"{attack} runs on the model as it is, and did not use the surrogate.")
 

@@ -23,6 +23,8 @@ from tf_freqrobust.threat import Threat
 
 # A trial takes as many images as have this many values, but 4 to 16.
 _TRIAL_VALUES, _MOST_TRIAL_IMAGES = 2**17, 16
+# Over a larger change no network is near linear, so the tests would tell nothing.
+_MOST_LEVELS = 64
 _TRIAL_STEPS = (1.0, 0.5, 0.5, 0.25)
 # The slope is measured over this share of the noise. It must agree with the whole change in its
 # direction and, within a factor, in its size.
@@ -38,6 +40,8 @@ _FAR_ABOVE_NOISE = 10.0
 _WORTH_TRYING, _SAME_DIRECTION = 0.6, 0.98
 # A repair goes before the model's own gradient only if it gains this many times as much.
 _CLEARLY_BETTER = 1.05
+# To be tried at all on a model of ordinary operations, it must gain this many times as much.
+_FAR_BETTER = 2.0
 
 
 def pixel_change(threat: Threat, image_size: int) -> float:
@@ -46,7 +50,7 @@ def pixel_change(threat: Threat, image_size: int) -> float:
     Rounding spares a sweep over epsilons an examination for each.
     """
     epsilon = threat.epsilon / image_size ** (1 / threat.geometry().norm.order)
-    levels = max(1, math.floor(255 * epsilon + 1e-4))
+    levels = min(max(1, math.floor(255 * epsilon + 1e-4)), _MOST_LEVELS)
     return levels / 255 * (threat.value_range[1] - threat.value_range[0])
 
 
@@ -87,6 +91,9 @@ class Trial:
         images, directions = self.images, []
         for step in _TRIAL_STEPS:
             gradient = (run or self._run)(margin_gradient, route, (images, labels), None)
+            if not directions and not gradient.any():  # Blank images may lie exactly on a kink.
+                images = (images + self.noisy) / 2
+                gradient = (run or self._run)(margin_gradient, route, (images, labels), None)
             directions.append(np.nan_to_num(gradient, posinf=0, neginf=0))
             images = self._stepped(images, directions[-1], step)
             best = np.maximum(best, _margins(self._logits(images), labels))
@@ -197,10 +204,10 @@ def _examine_body(
         candidates = (
             [classifier.replace(bridges=each) for each in found.candidates] if found else []
         )
-        routes = _distinct(
-            [each for each in (own, *map(trial.score, candidates)) if each.is_useful]
-        )
-        if routes:
+        outcomes = [trial.score(candidate) for candidate in candidates]
+        if not has_suspects:
+            outcomes = [each for each in outcomes if each.gain > _FAR_BETTER * own.gain]
+        if routes := _distinct([each for each in (own, *outcomes) if each.is_useful]):
             return _repaired(routes, found) if found else sound
         obstacle = obstacle or (found.places if found else None)
 

@@ -101,8 +101,8 @@ class Runner:
         self._draws = itertools.count()
         self._examination: Examination | None = None
         self.surrogate: Runner | None = None
-        self.prefers_surrogate = False
-        """Whether its gradient moves the model more than noise does, and more than the model's."""
+        self.surrogate_transfers = self.prefers_surrogate = False
+        """Whether its gradient moves the model more than noise does; and more than the model's."""
         if surrogate is not None:
             self.surrogate = Runner(
                 surrogate, batch_size=batch_size, jit_compile=jit_compile, threat=threat
@@ -289,6 +289,7 @@ class Runner:
         lent = trial.score(other.gradient.routes[0], other._run)
         assert found.gradient is not None
         own = () if found.gradient.is_incomplete else found.gradient.routes[:1]
+        self.surrogate_transfers = lent.is_useful
         self.prefers_surrogate = lent.is_useful and all(
             lent.gain > trial.score(route).gain for route in own
         )
