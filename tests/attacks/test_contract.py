@@ -136,6 +136,7 @@ def test_an_attack_of_the_users_own_cannot_cheat(net):
         fr.evaluate(model, (images, labels), Threat("linf", 0.01), Cheat(np.nan), batch_size=8)
 
 
+@pytest.mark.slow
 def test_triage_is_not_put_off_where_its_short_runs_overshoot():
     """On these networks a full step gains nearly nothing, though 30 shorter ones break through."""
     images = fr.data.load("sample").subset(2).arrays()[0][:, 6:22, 6:22].repeat(3, axis=-1)

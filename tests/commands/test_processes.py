@@ -32,6 +32,7 @@ def succeeded(process):
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_without_tensorflow_the_commands_run_on_jax(launch, colours, tmp_path):
     absent, data = ["tensorflow", "tensorflow_datasets"], f"--data={colours / 'data.npz'}"
     flags = ["--method=fgsm_rs", "--augment=apr_sp", "--crop=crop_flip", "--output_dir=out"]

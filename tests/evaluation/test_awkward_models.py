@@ -175,6 +175,7 @@ def test_a_change_to_the_model_is_not_hidden_by_compiled_code(case):
     ],
     ids=["partly rounded", "rippled"],
 )
+@pytest.mark.slow
 def test_a_misleading_gradient_that_is_not_repaired_widens_the_black_box(monkeypatch, before):
     monkeypatch.setattr("tf_freqrobust.runner.repairs.find_repairs", lambda *_: None)
     case = linear.Case(classes=10, count=64)

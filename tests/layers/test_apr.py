@@ -134,6 +134,7 @@ def test_stock_fit_learns(rng):
     np.testing.assert_array_equal(np.argmax(model(images), 1), labels)
 
 
+@pytest.mark.slow
 def test_a_compiled_step_on_another_scale_gets_what_its_value_range_would_give(rng):
     pixels = rng.integers(0, 256, (12, 8, 8, 3)).astype("float32")
     forgotten = keras.Sequential([keras.Input((8, 8, 3)), fr.layers.APR(seed=0)])

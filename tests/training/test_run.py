@@ -53,6 +53,7 @@ def test_a_run_leaves_the_best_and_the_last_model_and_its_history(finished):
         assert fr.models.class_names(path) == ("a", "b", "c")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_checkpoint_whole_and_the_run_resumes(
     finished, tmp_path, monkeypatch, capsys
 ):
@@ -121,6 +122,7 @@ def test_a_recipe_may_gain_a_field_and_change_a_default(finished, tmp_path, monk
         programs.train(directory, Later(**same, warmup=2))
 
 
+@pytest.mark.slow
 def test_a_users_trainer_optimiser_and_callbacks(tmp_path):
     seen = []
 
