@@ -88,7 +88,7 @@ class Trial:
         """
         labels, start, noise = self._before
         best = start
-        images, directions = self.images, []
+        images, directions = self.images, list[np.ndarray]()
         for step in _TRIAL_STEPS:
             gradient = (run or self._run)(margin_gradient, route, (images, labels), None)
             if not directions and not gradient.any():  # Blank images may lie exactly on a kink.
