@@ -74,9 +74,9 @@ def average_statistics(model: keras.Layer) -> None:
     """Keeps the replicas one model. Each has moved its batch norm's statistics on its own."""
     moving = [w for w in model.non_trainable_weights if w.name.startswith("moving_")]
     if moving and engine.replica_count() > 1:
-        totals = engine.replica_sum([ops.convert_to_tensor(weight.value) for weight in moving])
-        for weight, total in zip(moving, totals, strict=True):
-            weight.assign(total / engine.replica_count())
+        means = engine.replica_sum([weight.value / engine.replica_count() for weight in moving])
+        for weight, mean in zip(moving, means, strict=True):
+            weight.assign(mean)
 
 
 @contextlib.contextmanager
