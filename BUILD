@@ -12,9 +12,8 @@ py_library(
     srcs = glob(["tf_freqrobust/**/*.py"]),
     data = glob([
         "tf_freqrobust/data/sample/*",
-        "tf_freqrobust/py.typed",
         "tf_freqrobust/reporting/templates/*",
-    ]),
+    ]) + ["tf_freqrobust/py.typed"],
     imports = ["."],
     deps = [
         "@pypi//filelock",
