@@ -103,12 +103,12 @@ def _sample_spans(
             for tiled in (False, True) if copies > 1 else (False,):
                 secant = Secant(width, copies, tiled)
                 predicted = secant.slopes(span, source, width) * secant.spread(step)
-                secant_errors.append(in_every_row(_error(predicted, change), images))
+                secant_errors.append(in_every_row(relative_error(predicted, change), images))
             if copies == 1:
                 centred = ops.reshape(source - ops.mean(source), (-1,))
                 covariance = ops.sum(centred * ops.reshape(target, (-1,)))
                 fitted = ops.divide_no_nan(covariance, ops.sum(ops.square(centred)))
-                error = _error(fitted * ops.reshape(step, (-1,)), change)
+                error = relative_error(fitted * ops.reshape(step, (-1,)), change)
                 slope, linear_error = in_every_row(fitted, images), in_every_row(error, images)
         are_images = all(_is_image(tensor, images) for tensor in (source, target))
         samples[key] = _Sample(
@@ -122,7 +122,8 @@ def _sample_spans(
     return samples
 
 
-def _error(predicted: Tensor, change: Tensor) -> Tensor:
+def relative_error(predicted: Tensor, change: Tensor) -> Tensor:
+    """The squared error of a prediction, as a share of the squared change."""
     return ops.divide_no_nan(ops.sum(ops.square(predicted - change)), ops.sum(ops.square(change)))
 
 

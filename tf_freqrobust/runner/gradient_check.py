@@ -64,6 +64,14 @@ class Outcome(NamedTuple):
     is_strong: bool
 
 
+class _Baseline(NamedTuple):
+    """The judge's answers, their margins, and how far random steps change those in all."""
+
+    labels: np.ndarray
+    margins: np.ndarray
+    noise: float
+
+
 class Trial:
     """A short attack on a few images, by which any route to a gradient is scored."""
 
@@ -86,7 +94,7 @@ class Trial:
 
         `until_broken` stops early, and the gain then does not compare with another route's.
         """
-        labels, start, noise = self._before
+        labels, start, noise = self._baseline
         best = start
         images, directions = self.images, list[np.ndarray]()
         for step in _TRIAL_STEPS:
@@ -112,7 +120,7 @@ class Trial:
 
     def _beats_its_opposite(self, gradient: np.ndarray) -> bool:
         along, against = (
-            _margins(self._logits(self._stepped(self.images, signs)), self._before[0])
+            _margins(self._logits(self._stepped(self.images, signs)), self._baseline.labels)
             for signs in (gradient, -gradient)
         )
         return bool(
@@ -121,15 +129,15 @@ class Trial:
 
     @property
     def moves_the_judge(self) -> bool:
-        return self._before[2] > 0
+        return self._baseline.noise > 0
 
     @functools.cached_property
-    def _before(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The judge's answers, their margins, and how far random steps change those in all."""
+    def _baseline(self) -> _Baseline:
         clean = self._logits(self.images)
         labels = clean.argmax(axis=1)
         margins = _margins(clean, labels)
-        return labels, margins, np.abs(_margins(self._logits(self.noisy), labels) - margins).sum()
+        noise = np.abs(_margins(self._logits(self.noisy), labels) - margins).sum()
+        return _Baseline(labels, margins, noise)
 
     def is_smooth(self, first: Readings) -> bool:
         """Whether the model's slope predicts what random noise of the threat's size does to it.

@@ -136,7 +136,7 @@ def _test(span: Span, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
     start, step = span(before), after - before
     change = span(after) - start
     slope = (span(before + _SMALL_STEP * step) - start) / _SMALL_STEP
-    error = ops.divide_no_nan(ops.sum(ops.square(slope - change)), ops.sum(ops.square(change)))
+    error = fitting.relative_error(slope, change)
     reach = ops.sqrt(ops.mean(ops.square(step)))
     if not span.unusual:
         return error, ops.ones(()), ops.ones(()), reach
